@@ -1,0 +1,205 @@
+//! Sharding rules, as data: each op labels its dimensions with factors, as an einsum does.
+
+use num_integer::gcd;
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Axes, Graph, MapOp, NodeId, Op, ReduceOp, Span, Split};
+
+/// What happens when members each take a part of one factor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Factor {
+    /// Each member computes its part of the result.
+    Free,
+    /// Each member computes a partial result.
+    Reduced(ReduceOp),
+    /// The op needs all of it.
+    Whole,
+}
+
+/// An operand by position, or the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    Operand(usize),
+    Result,
+}
+
+/// One way to divide an op's work: a factor seen as `[outer, size, rest]`, with `size` dealt out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    pub factor: usize,
+    pub outer: usize,
+    pub size: usize,
+}
+
+/// The factors of one dimension with their extents, slowest first.
+type Dim = SmallVec<[(usize, usize); 2]>;
+
+/// Stands for any part of a dimension that cannot be split.
+const WHOLE: usize = 0;
+
+/// How one node may be divided among members.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub factors: Vec<Factor>,
+    /// The dimensions of each operand, then of the result.
+    slots: Vec<SmallVec<[Dim; 4]>>,
+    /// Partial sums in all operands give a partial sum.
+    pub linear: bool,
+    /// An operand that the result accumulates onto. It is partial whenever the result is.
+    pub accumulator: Option<usize>,
+}
+
+impl Rule {
+    pub fn of(graph: &Graph, id: NodeId) -> Self {
+        let node = &graph[id];
+        let shapes: Vec<&[usize]> = node.inputs.iter().chain([&id]).map(|&id| &graph[id].ty.shape[..]).collect();
+        let (result, out) = (shapes.len() - 1, &node.ty.shape);
+        let mut rule = Self {
+            factors: vec![Factor::Whole],
+            slots: shapes.iter().map(|shape| smallvec![Dim::new(); shape.len()]).collect(),
+            linear: node.op.is_view() || matches!(node.op, Op::Map(MapOp::Add | MapOp::Sub | MapOp::Neg)),
+            accumulator: None,
+        };
+        if shapes.iter().any(|shape| shape.contains(&0)) {
+            return rule;
+        }
+        // Dimension `dim` of every slot that is not stretched along it.
+        let aligned = |dim: usize, extent: usize| {
+            shapes
+                .iter()
+                .enumerate()
+                .filter(move |(_, shape)| shape.get(dim) == Some(&extent))
+                .map(move |(s, _)| (s, dim))
+        };
+        match &node.op {
+            Op::Scalar(_) | Op::Const(_) | Op::Iota | Op::Reshard(_) | Op::Collective { .. } => {}
+            Op::Input(_) | Op::Map(_) | Op::Broadcast => {
+                out.iter().enumerate().for_each(|(dim, &n)| rule.join(Factor::Free, n, aligned(dim, n)));
+            }
+            Op::Reshape => rule.reshape(shapes[0], out),
+            Op::Permute(order) => {
+                for (dim, &from) in order.iter().enumerate() {
+                    rule.join(Factor::Free, out[dim], [(0, from as usize), (result, dim)]);
+                }
+            }
+            Op::Slice(spans) | Op::Update(spans) => {
+                spans.iter().enumerate().for_each(|(dim, span)| rule.blocks(&shapes, dim, *span));
+            }
+            Op::Concat(_) => (0..out.len()).for_each(|dim| rule.blocks(&shapes, dim, Span::from(0))),
+            Op::Reduce(op, dims) => {
+                for (dim, &n) in shapes[0].iter().enumerate() {
+                    let kind = if dims.contains(&(dim as u8)) { Factor::Reduced(*op) } else { Factor::Free };
+                    rule.join(kind, n, aligned(dim, n));
+                }
+            }
+            Op::Dot(einsum) => {
+                for (label, n) in (0u8..).zip(einsum.extents(shapes[0], shapes[1])) {
+                    let kind = if einsum.out.contains(&label) { Factor::Free } else { Factor::Reduced(ReduceOp::Sum) };
+                    let lists = [&einsum.lhs, &einsum.rhs, &einsum.out].into_iter().enumerate();
+                    rule.join(kind, n, lists.filter_map(|(s, list)| Some((s, list.iter().position(|l| *l == label)?))));
+                }
+            }
+            Op::Gather(along) => {
+                for (dim, &n) in out.iter().enumerate() {
+                    rule.join(Factor::Free, n, aligned(dim, n).filter(|&(slot, _)| dim != *along || slot != 0));
+                }
+            }
+            Op::Scatter(along, op) => {
+                for (dim, &n) in out.iter().enumerate().filter(|(dim, _)| dim != along) {
+                    rule.join(Factor::Free, n, aligned(dim, n));
+                }
+                if let Some(op) = op {
+                    rule.join(Factor::Reduced(*op), shapes[2][*along], [(1, *along), (2, *along)]);
+                    rule.accumulator = Some(0);
+                }
+            }
+        }
+        rule
+    }
+
+    /// The cut that splits `slot` as `split` does. Where the split straddles factors, this is the cut of
+    /// its slowest part that can be made, so its size is smaller.
+    pub fn cut_for(&self, slot: Slot, split: &Split) -> Option<Cut> {
+        let (mut start, end) = (1, split.outer * split.size);
+        for &(factor, extent) in &self.dims(slot)[split.dim] {
+            let from = start.max(split.outer);
+            let to = gcd(start * extent, end);
+            let nested = [start, split.outer].iter().all(|&n| from.is_multiple_of(n)) && to.is_multiple_of(from);
+            if factor != WHOLE && nested && to > from {
+                return Some(Cut { factor, outer: from / start, size: to / from });
+            }
+            start *= extent;
+        }
+        None
+    }
+
+    /// How `cut` splits `slot` when it is dealt out along `axes`, if the slot has the factor.
+    pub fn split_for(&self, slot: Slot, cut: &Cut, axes: Axes) -> Option<Split> {
+        self.dims(slot).iter().enumerate().find_map(|(dim, factors)| {
+            let at = factors.iter().position(|&(factor, _)| factor == cut.factor)?;
+            let before: usize = factors[..at].iter().map(|(_, extent)| extent).product();
+            Some(Split { dim, outer: before * cut.outer, size: cut.size, axes })
+        })
+    }
+
+    /// The cut of each whole factor that can be split.
+    pub fn cuts(&self) -> impl Iterator<Item = Cut> {
+        (1..self.factors.len()).filter_map(|factor| {
+            let (_, size) = self.slots.iter().flatten().flatten().find(|(other, _)| *other == factor)?;
+            Some(Cut { factor, outer: 1, size: *size })
+        })
+    }
+
+    fn dims(&self, slot: Slot) -> &[Dim] {
+        match slot {
+            Slot::Operand(position) => &self.slots[position],
+            Slot::Result => &self.slots[self.slots.len() - 1],
+        }
+    }
+
+    /// Appends one new factor to each of the `(slot, dimension)` places.
+    fn join(&mut self, kind: Factor, extent: usize, places: impl IntoIterator<Item = (usize, usize)>) {
+        if extent > 1 {
+            places.into_iter().for_each(|(slot, dim)| self.slots[slot][dim].push((self.factors.len(), extent)));
+            self.factors.push(kind);
+        }
+    }
+
+    /// An op that moves whole blocks along `dim` can be split inside the blocks.
+    fn blocks(&mut self, shapes: &[&[usize]], dim: usize, span: Span) {
+        let block = shapes.iter().fold(span.start, |block, shape| gcd(block, shape[dim]));
+        if span.step == 1 {
+            for (slot, shape) in shapes.iter().enumerate() {
+                self.slots[slot][dim].push((WHOLE, shape[dim] / block));
+            }
+            self.join(Factor::Free, block, (0..shapes.len()).map(|slot| (slot, dim)));
+        }
+    }
+
+    /// Pairs off the factors that both shapes have, slowest first.
+    fn reshape(&mut self, from: &[usize], to: &[usize]) {
+        // For each side: the dimension in hand, what is left of it, and the extent of all before.
+        let mut sides = [from, to].map(|shape| (shape, 0, shape.first().copied().unwrap_or(1), 1));
+        loop {
+            for (shape, dim, left, _) in &mut sides {
+                while *left == 1 && *dim + 1 < shape.len() {
+                    *dim += 1;
+                    *left = shape[*dim];
+                }
+            }
+            let [(_, a, left_a, done_a), (_, b, left_b, done_b)] = sides;
+            let common = gcd(left_a, left_b);
+            if left_a == 1 && left_b == 1 {
+                return;
+            } else if done_a == done_b && common > 1 {
+                self.join(Factor::Free, common, [(0, a), (1, b)]);
+                sides.iter_mut().for_each(|(_, _, left, done)| (*left, *done) = (*left / common, *done * common));
+            } else {
+                let slot = usize::from(done_b < done_a);
+                let (_, dim, left, done) = &mut sides[slot];
+                self.slots[slot][*dim].push((WHOLE, *left));
+                (*left, *done) = (1, *done * *left);
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Loop-level kernels, and their source in each dialect.
+//!
+//! A kernel is its own cache key: extents, strides and alignments are part of it, while addresses,
+//! offsets and scalars arrive at launch. Nothing here knows how tensors are sharded or kernels launched.
+
+mod fused;
+mod matmul;
+mod scatter;
+
+pub use fused::{Axis, Expr, Kernel, Layout, Level, Pointer, Store, Template, Value, ValueId};
+pub use matmul::{Batch, Matmul, Strides};
+pub use scatter::Scatter;

@@ -1,0 +1,5 @@
+//! Pure passes from a graph to a plan.
+
+mod plan;
+
+pub use plan::*;
