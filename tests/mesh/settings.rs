@@ -1,0 +1,78 @@
+//! Settings from code and from the environment.
+
+use burn_mesh::{Error, Mesh, Precision};
+use burn_mesh_tests::check::{assert_fails, assert_usable};
+use burn_mesh_tests::layout::OpenMesh;
+use burn_mesh_tests::process::alone;
+
+/// Makes a machine with GPUs look like one without.
+const NO_GPUS: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "");
+
+#[track_caller]
+fn assert_refused(result: Result<Mesh, Error>, words: &[&str]) {
+    let message = assert_fails(result, words);
+    assert_eq!(message.lines().count(), 1, "{message}");
+}
+
+#[test]
+fn a_bad_list_of_members_is_quoted() {
+    for members in ["tpu:0", "cpu*0", "cpu*two", "cuda:first"] {
+        assert_refused(Mesh::builder().members(members).build(), &[members]);
+    }
+    assert_refused(Mesh::builder().members("cpu,gpu").build(), &["gpu", "cuda"]);
+}
+
+#[test]
+fn a_misspelt_strategy_is_quoted_beside_the_choices() {
+    assert_refused(Mesh::builder().members("cpu*2").strategy("dtaa").build(), &["dtaa", "data"]);
+}
+
+#[test]
+fn a_gpu_that_cannot_be_reached_is_one_error() {
+    alone((), &[NO_GPUS], || assert_refused(Mesh::builder().members("cuda:0").build(), &["cuda"]));
+}
+
+#[test]
+fn a_misspelt_value_names_its_variable() {
+    for variable @ (name, value) in [
+        ("BURN_MESH_MEMBERS", "cpus*2"),
+        ("BURN_MESH_STRATEGY", "dtaa"),
+        ("BURN_MESH_PRECISION", "bf61"),
+        ("BURN_MESH_MEMORY", "plenty"),
+    ] {
+        alone(variable, &[variable], || assert_refused(Mesh::auto(), &[&name.to_lowercase(), value]));
+    }
+}
+
+#[test]
+fn a_misspelt_variable_is_not_ignored() {
+    for (name, meant) in [("BURN_MESH_MEMBER", "burn_mesh_members"), ("BURN_MESH_PRECISON", "burn_mesh_precision")] {
+        alone(name, &[(name, "cpu*2")], || assert_refused(Mesh::auto(), &[&name.to_lowercase(), meant]));
+    }
+}
+
+#[test]
+fn variables_override_the_builder_only_when_it_reads_them() {
+    let variables = [("BURN_MESH_MEMBERS", "cpu*3"), ("BURN_MESH_PRECISION", "bf16"), ("BURN_MESH_MEMORY", "64MiB")];
+    alone((), &variables, || {
+        let builder = || Mesh::builder().members("cpu*2").precision(Precision::Tf32);
+        let describe = |mesh: &Mesh| (mesh.members().len(), mesh.precision().to_string());
+        assert_eq!(describe(&OpenMesh::new(builder())), (2, "tf32".into()));
+        assert_eq!(describe(&OpenMesh::new(builder().read_env())), (3, "bf16".into()));
+        let auto = Mesh::auto().unwrap();
+        assert_eq!(describe(&auto), (3, "bf16".into()));
+        auto.close();
+    });
+}
+
+#[test]
+fn the_fallback_serves_where_there_is_no_gpu_and_no_other_choice() {
+    alone((), &[NO_GPUS], || {
+        let builder = || Mesh::builder().fallback_members("cpu*3").read_env();
+        let mesh = OpenMesh::new(builder());
+        assert_eq!(mesh.members().len(), 3);
+        assert_eq!(mesh.precision().to_string(), "f32");
+        assert_usable(&mesh.device());
+        assert_eq!(OpenMesh::new(builder().members("cpu*2")).members().len(), 2);
+    });
+}
