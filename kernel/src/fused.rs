@@ -97,7 +97,7 @@ pub struct Store {
 }
 
 /// Which positions a value varies with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Level {
     /// One value for the launch.
     Uniform,

@@ -3,8 +3,13 @@
 //! A kernel is its own cache key: extents, strides and alignments are part of it, while addresses,
 //! offsets and scalars arrive at launch. Nothing here knows how tensors are sharded or kernels launched.
 
+mod analysis;
+pub mod cpu;
+pub mod cuda;
 mod fused;
+mod math;
 mod matmul;
+mod random;
 mod scatter;
 
 pub use fused::{Axis, Expr, Kernel, Layout, Level, Pointer, Store, Template, Value, ValueId};
