@@ -12,7 +12,7 @@ pub struct Grid(pub Vec<usize>);
 
 /// A set of a grid's axes, one bit each. They act as one axis, the first being the slowest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Axes(pub u8);
+pub struct Axes(pub u32);
 
 impl Axes {
     pub fn one(axis: usize) -> Self {

@@ -32,7 +32,7 @@ impl Display for Span {
 
 impl Display for Axes {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "@{}", list((0..8).filter(|&axis| self.has(axis)), "+"))
+        write!(f, "@{}", list((0..32).filter(|&axis| self.has(axis)), "+"))
     }
 }
 
