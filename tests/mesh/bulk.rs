@@ -1,7 +1,7 @@
 //! The path for large tensors, which goes round the socket.
 
 use burn::prelude::*;
-use burn::tensor::kind::Basic;
+use burn::tensor::kind::Autodiff;
 use burn_mesh::Mesh;
 use burn_mesh_tests::check::values;
 use burn_mesh_tests::layout::Layout;
@@ -17,7 +17,7 @@ fn filled<E: burn::tensor::Element>(element: impl Fn(i32) -> E) -> TensorData {
 }
 
 /// Every way in agrees with every way out, before and after `op`.
-fn round_trip<K: Basic>(mesh: &Mesh, data: TensorData, op: fn(Tensor<2, K>) -> Tensor<2, K>) {
+fn round_trip<K: Autodiff>(mesh: &Mesh, data: TensorData, op: fn(Tensor<2, K>) -> Tensor<2, K>) {
     let reference = Tensor::<2, K>::from_data(data.clone(), &Device::flex());
     for tensor in [mesh.upload::<2, K>(data.clone()).unwrap(), Tensor::from_data(data, &mesh.device())] {
         for (tensor, expected) in [(tensor.clone(), reference.clone()), (op(tensor), op(reference.clone()))] {

@@ -1,0 +1,85 @@
+//! Follows the fault word, which plans raise on a bad index, from run to run and back to the host.
+//!
+//! Words are numbered. Each is at least as bad as the one before, until a fault has been reported.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use burn_mesh_runtime::{Runtime, Tensor};
+use burn_mesh_scheduler::{Fault, Stored};
+
+use super::read::Delivery;
+use crate::Error;
+use crate::trace::Trace;
+
+type Verdict = (u64, Result<(), Error>);
+
+pub struct Faults {
+    /// Absent while it is known to be zero and no plan has needed it.
+    word: Option<Tensor>,
+    pub latest: u64,
+    /// Words up to this one were clear, or have been dealt with.
+    settled: u64,
+    verdicts: (Sender<Verdict>, Receiver<Verdict>),
+}
+
+/// A read of one word.
+pub struct Check {
+    number: u64,
+    word: Delivery,
+    verdicts: Sender<Verdict>,
+}
+
+impl Default for Faults {
+    fn default() -> Self {
+        Self { word: None, latest: 0, settled: 0, verdicts: channel() }
+    }
+}
+
+impl Faults {
+    /// The word to give the next run.
+    pub fn word(&mut self, runtime: &mut Runtime, stored: &Stored) -> Result<Tensor, Error> {
+        let word = self.word.take().map_or_else(|| runtime.upload(Arc::new([0u8; 8]), stored), Ok)?;
+        Ok(self.word.insert(word).clone())
+    }
+
+    pub fn replace(&mut self, word: Tensor) {
+        self.word = Some(word);
+        self.latest += 1;
+    }
+
+    /// Starts to read the latest word, unless it is known.
+    pub fn check(&self, runtime: &mut Runtime) -> Option<Check> {
+        let word = self.word.as_ref().filter(|_| self.latest > self.settled)?;
+        let (sink, delivery) = Delivery::new(&Fault::word(), None);
+        runtime.read(word, sink);
+        Some(self.check_of(delivery))
+    }
+
+    pub fn check_of(&self, word: Delivery) -> Check {
+        Check { number: self.latest, word, verdicts: self.verdicts.0.clone() }
+    }
+
+    /// Acts on the words that have come back. After a fault, what it spoilt fails and updates resume.
+    pub fn settle(&mut self, trace: &mut Trace) {
+        for (number, verdict) in self.verdicts.1.try_iter() {
+            match verdict {
+                _ if number <= self.settled => {}
+                Ok(()) => self.settled = number,
+                Err(error) => {
+                    trace.distrust(self.settled, &Arc::new(error));
+                    (self.word, self.settled) = (None, self.latest);
+                }
+            }
+        }
+    }
+}
+
+impl Check {
+    pub async fn verdict(self) -> Result<(), Error> {
+        let fault = self.word.data().await?.iter::<i64>().next().and_then(Fault::decode);
+        let verdict = fault.map_or(Ok(()), |Fault { index, size }| Err(Error::Index { index, size }));
+        _ = self.verdicts.send((self.number, verdict.clone()));
+        verdict
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads: where one cuts the trace, and how its value gets back to the host.
+
+use std::sync::Arc;
+
+use burn_backend::{Bytes, TensorData};
+use burn_ir::TensorIr;
+use burn_mesh_ir::{NodeId, Type};
+use burn_mesh_runtime::Sink;
+use tokio::sync::oneshot;
+
+use super::Engine;
+use super::faults::Check;
+use super::run::Reader;
+use crate::Error;
+use crate::data::burn_dtype;
+use crate::trace::Value;
+
+/// A read that has been queued.
+pub struct Read {
+    delivery: Delivery,
+    check: Option<Check>,
+    dtype: burn_backend::DType,
+}
+
+impl Read {
+    pub async fn data(self) -> Result<TensorData, Error> {
+        let data = self.delivery.data().await?;
+        if let Some(check) = self.check {
+            check.verdict().await?;
+        }
+        Ok(data.convert_dtype(self.dtype))
+    }
+}
+
+impl Engine {
+    /// Starts to read `tensor` for `thread`, into `memory` if that fits it.
+    pub fn read(&mut self, tensor: &TensorIr, memory: Option<TensorData>, thread: u64) -> Result<Read, Error> {
+        let node =
+            *self.handles.get(&tensor.id).ok_or_else(|| Error::Internal("a read of an unknown tensor".into()))?;
+        let read = self.start_read(node, memory, thread);
+        self.consume(tensor, thread);
+        // Threads come and go, and an empty window holds only hints.
+        self.windows.retain(|&other, window| other == thread || window.is_busy());
+        read.map(|(delivery, check)| Read { delivery, check, dtype: tensor.dtype })
+    }
+
+    fn start_read(
+        &mut self,
+        node: NodeId,
+        mut memory: Option<TensorData>,
+        thread: u64,
+    ) -> Result<(Delivery, Option<Check>), Error> {
+        self.faults.settle(&mut self.trace);
+        if self.trace[node].is_pending() {
+            // Another thread's read falls anywhere among the maker's ops. So it counts as made right
+            // after the op that it reads.
+            let (maker, now) = (self.trace[node].thread, self.trace.now);
+            let after = self.windows.get(&maker).and_then(|window| window.after(self.trace[node].born));
+            let time = after.filter(|_| maker != thread).unwrap_or(now);
+            let fresh = self.cut_rounds(maker, time);
+            let held = self.trace.held_at(time, &fresh);
+
+            // The work beside the read may be what fails, and that need not stop the read.
+            let early = self.run_and_read(&held, node, &mut memory, time).or_else(|error| {
+                let early = self.run_and_read(&[], node, &mut memory, time)?;
+                self.defer(error);
+                Ok::<_, Error>(early)
+            })?;
+            if let Some((delivery, check)) = early {
+                return Ok((delivery, check.or_else(|| self.faults.check(&mut self.runtime))));
+            }
+        }
+        match &self.trace[node].value {
+            Value::Host(data) => Ok((Delivery::Ready(data.0.clone()), None)),
+            Value::Device { tensor, .. } => {
+                let (sink, delivery) = Delivery::new(&tensor.stored().ty, memory);
+                self.runtime.read(tensor, sink);
+                Ok((delivery, self.faults.check(&mut self.runtime)))
+            }
+            Value::Failed(error) => {
+                self.deferred.take_if(|deferred| Arc::ptr_eq(deferred, error));
+                Err((**error).clone())
+            }
+            Value::Recipe | Value::Scalar(_) => Err(Error::Internal("a read left its tensor uncomputed".into())),
+        }
+    }
+
+    /// The value leaves as soon as it exists, while the rest of the plan still runs.
+    fn run_and_read(
+        &mut self,
+        roots: &[NodeId],
+        node: NodeId,
+        memory: &mut Option<TensorData>,
+        time: u64,
+    ) -> Result<Option<(Delivery, Option<Check>)>, Error> {
+        let ty = self.trace[node].node.ty.clone();
+        let (mut value, mut word) = (None, None);
+        let mut sinks = |is_word| {
+            let (ty, memory, slot) = match is_word {
+                true => (&burn_mesh_scheduler::Fault::word(), None, &mut word),
+                false => (&ty, memory.take(), &mut value),
+            };
+            let (sink, delivery) = Delivery::new(ty, memory);
+            *slot = Some(delivery);
+            sink
+        };
+        self.run(roots, Some(Reader { node, sinks: &mut sinks }), time)?;
+        Ok(value.map(|value| (value, word.map(|word| self.faults.check_of(word)))))
+    }
+}
+
+/// Data that is on its way from the members.
+pub enum Delivery {
+    Ready(TensorData),
+    Pending(oneshot::Receiver<Result<TensorData, Error>>),
+}
+
+struct HostSink {
+    ty: Type,
+    bytes: Option<Bytes>,
+    sender: oneshot::Sender<Result<TensorData, Error>>,
+}
+
+impl Delivery {
+    pub fn new(ty: &Type, memory: Option<TensorData>) -> (Box<dyn Sink>, Self) {
+        let fits = |data: &TensorData| data.dtype() == burn_dtype(ty.dtype) && data.num_elements() == ty.elements();
+        let (sender, receiver) = oneshot::channel();
+        let bytes = memory.filter(fits).map(TensorData::into_bytes);
+        (Box::new(HostSink { ty: ty.clone(), bytes, sender }), Self::Pending(receiver))
+    }
+
+    pub async fn data(self) -> Result<TensorData, Error> {
+        match self {
+            Self::Ready(data) => Ok(data),
+            Self::Pending(receiver) => receiver.await.unwrap_or(Err(Error::Closed)),
+        }
+    }
+}
+
+impl Sink for HostSink {
+    /// The memory is taken late, so a read that the members refuse takes none.
+    fn bytes(&mut self) -> &mut [u8] {
+        let count = self.ty.elements();
+        self.bytes.get_or_insert_with(|| match self.ty.dtype.size() {
+            1 => Bytes::from_elems(vec![0u8; count]),
+            2 => Bytes::from_elems(vec![0u16; count]),
+            4 => Bytes::from_elems(vec![0u32; count]),
+            _ => Bytes::from_elems(vec![0u64; count]),
+        })
+    }
+
+    fn finish(mut self: Box<Self>, result: Result<(), burn_mesh_runtime::Error>) {
+        let data = result.map(|()| {
+            self.bytes();
+            let bytes = self.bytes.take().unwrap_or_else(|| Bytes::from_bytes_vec(Vec::new()));
+            TensorData::from_bytes(bytes, self.ty.shape.to_vec(), burn_dtype(self.ty.dtype))
+        });
+        _ = self.sender.send(data.map_err(Error::from));
+    }
+}

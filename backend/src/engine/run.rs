@@ -1,0 +1,101 @@
+//! Cuts the trace, and runs what was cut off.
+
+use burn_mesh_ir::NodeId;
+use burn_mesh_runtime::{Sink, Tensor};
+
+use super::Engine;
+use crate::Error;
+use crate::trace::{Time, Value};
+
+/// A node whose value the host waits for, and where that value and the fault word go.
+pub struct Reader<'a> {
+    pub node: NodeId,
+    pub sinks: &'a mut dyn FnMut(bool) -> Box<dyn Sink>,
+}
+
+impl Engine {
+    /// Runs what `thread` had traced at each of `times`. Nobody waits, so the results carry any error.
+    pub(super) fn cut_unread(&mut self, thread: u64, times: &[Time]) {
+        if times.is_empty() {
+            return;
+        }
+        for (&time, fresh) in times.iter().zip(self.windows.entry(thread).or_default().take(times)) {
+            if let Err(error) = self.run(&self.trace.held_at(time, &fresh), None, time) {
+                let error = self.first_failure(error);
+                for node in self.trace.held_at(time, &fresh) {
+                    self.trace.resolve(node, Value::Failed(error.clone()));
+                }
+            }
+        }
+    }
+
+    /// Runs the whole rounds of any loop that `thread` had traced by `time`, and gives the nodes after them.
+    pub(super) fn cut_rounds(&mut self, thread: u64, time: Time) -> Vec<(NodeId, Time)> {
+        let repeats = self.windows.entry(thread).or_default().repeats(time);
+        self.cut_unread(thread, &repeats);
+        self.windows.entry(thread).or_default().take(&[time]).concat()
+    }
+
+    /// Computes `roots` and the node that is read. Says whether the reader's sinks were taken.
+    /// On an error the recipes are as they were.
+    pub(super) fn run(&mut self, roots: &[NodeId], reader: Option<Reader>, time: Time) -> Result<bool, Error> {
+        self.faults.settle(&mut self.trace);
+        let cut = self.trace.cut(roots, reader.as_ref().map(|reader| reader.node), time);
+        if cut.request.graph.nodes.is_empty() {
+            return Ok(false);
+        }
+        self.epoch += 1;
+        let read = cut.request.read;
+        let compiled = self.plans.get(cut.request, &mut self.runtime)?;
+        if compiled.results.is_empty() {
+            return Ok(false);
+        }
+
+        let mut inputs: Vec<Tensor> = Vec::with_capacity(cut.inputs.len() + 1);
+        let stored = &compiled.executable.plan().inputs;
+        for (&node, stored) in cut.inputs.iter().zip(stored) {
+            inputs.push(match &self.trace[node].value {
+                Value::Host(data) => self.runtime.upload(data.clone(), stored)?,
+                Value::Device { tensor, .. } => tensor.clone(),
+                _ => return Err(Error::Internal("an input has no value".into())),
+            });
+        }
+        inputs.push(self.faults.word(&mut self.runtime, &stored[cut.inputs.len()])?);
+
+        let mut reads = Vec::new();
+        let output = compiled.results.iter().position(|result| Some(result.node) == read);
+        if let (Some(output), Some(reader)) = (output, reader) {
+            reads.push((output, (reader.sinks)(false)));
+            reads.extend(compiled.fault.map(|word| (word, (reader.sinks)(true))));
+        }
+        let outputs = self.runtime.run(&compiled.executable, &inputs, cut.scalars, reads)?;
+
+        if let Some(word) = compiled.fault {
+            self.faults.replace(outputs[word].clone());
+        }
+        for (&node, tensor) in cut.inputs.iter().zip(inputs) {
+            if matches!(self.trace[node].value, Value::Host(_)) {
+                self.trace.resolve(node, Value::Device { tensor, doubt: None });
+            }
+        }
+        for (result, tensor) in compiled.results.iter().zip(outputs) {
+            let doubt = result.doubtful.then_some(self.faults.latest);
+            self.trace.resolve(cut.nodes[result.node.index()], Value::Device { tensor, doubt });
+        }
+        Ok(output.is_some())
+    }
+
+    /// Computes all that is traced, waits for it, and reports the first error that no read has.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        let now = self.trace.now;
+        let mut outcome = Ok(());
+        for thread in self.windows.keys().copied().collect::<Vec<_>>() {
+            let fresh = self.cut_rounds(thread, now);
+            outcome = outcome.and(self.run(&self.trace.held_at(now, &fresh), None, now).map(drop));
+        }
+        let check = self.faults.check(&mut self.runtime);
+        let outcome = outcome.and(self.runtime.sync().map_err(Error::from));
+        let outcome = outcome.and(check.map_or(Ok(()), |check| burn_std::future::block_on(check.verdict())));
+        self.deferred.take().map_or(outcome, |error| Err((*error).clone()))
+    }
+}

@@ -1,0 +1,161 @@
+//! The ops that floats and integers share: arithmetic, comparisons and reductions.
+
+use burn_ir::{NumericOperationIr, PadModeIr};
+use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, Op, ReduceOp, Span};
+use smallvec::smallvec;
+
+use super::{Lowering, Results};
+use crate::data;
+
+impl Lowering<'_> {
+    pub(super) fn numeric(&mut self, op: &NumericOperationIr) -> Option<Results> {
+        use NumericOperationIr::*;
+        let (dtype, shape) = (self.out().dtype, &self.out().shape);
+        let reduction = match op {
+            Prod(_) | ProdDim(_) => ReduceOp::Prod,
+            Max(_) | MaxDim(_) | MaxAbs(_) | MaxAbsDim(_) | ArgMax(_) | MaxDimWithIndices(_) => ReduceOp::Max,
+            Min(_) | MinDim(_) | ArgMin(_) | MinDimWithIndices(_) => ReduceOp::Min,
+            _ => ReduceOp::Sum,
+        };
+        let result = match op {
+            Add(op) => self.binary(MapOp::Add, op),
+            Sub(op) => self.binary(MapOp::Sub, op),
+            Mul(op) => self.binary(MapOp::Mul, op),
+            Div(op) => self.binary(MapOp::Div, op),
+            AddScalar(op) => self.arithmetic(MapOp::Add, op),
+            SubScalar(op) => self.arithmetic(MapOp::Sub, op),
+            MulScalar(op) => self.arithmetic(MapOp::Mul, op),
+            DivScalar(op) => self.arithmetic(MapOp::Div, op),
+            ClampMin(op) => self.arithmetic(MapOp::Max, op),
+            ClampMax(op) => self.arithmetic(MapOp::Min, op),
+            Clamp(op) => {
+                let raised = self.with(MapOp::Max, self.get(&op.tensor), data::number(op.min));
+                self.with(MapOp::Min, raised, data::number(op.max))
+            }
+            Rem(op) => {
+                let [x, y] = self.pair(op);
+                self.remainder(x, y)
+            }
+            RemScalar(op) => {
+                let [x, y] = self.widened(&op.lhs, op.rhs);
+                self.remainder(x, y)
+            }
+            Powi(op) if dtype.is_float() => self.binary(MapOp::Pow, op),
+            PowiScalar(op) => self.power(op)?,
+            Abs(op) => self.unary(MapOp::Abs, op),
+            Neg(op) => self.unary(MapOp::Neg, op),
+            Sign(op) => {
+                let x = self.get(&op.input);
+                let zero = self.like(0.0, x);
+                let signs = [[zero, x], [x, zero]].map(|operands| {
+                    let is_so = self.map(MapOp::Lt, &operands);
+                    self.cast(is_so, dtype)
+                });
+                self.map(MapOp::Sub, &signs)
+            }
+            Full(op) => {
+                let value = self.scalar_of(data::number(op.value), dtype);
+                self.broadcast(value, shape)
+            }
+
+            Greater(of) | GreaterEqual(of) | Lower(of) | LowerEqual(of) => {
+                let operands = self.pair(of);
+                self.order(operands, matches!(op, Greater(_) | GreaterEqual(_)), matches!(op, Greater(_) | Lower(_)))
+            }
+            GreaterElem(of) | GreaterEqualElem(of) | LowerElem(of) | LowerEqualElem(of) => {
+                let (operands, strict) = (self.compared(of), matches!(op, GreaterElem(_) | LowerElem(_)));
+                self.order(operands, matches!(op, GreaterElem(_) | GreaterEqualElem(_)), strict)
+            }
+
+            Sum(of) | Prod(of) | Max(of) | Min(of) | MaxAbs(of) | Mean(of) => {
+                let x = self.wide(&of.input);
+                let x = if matches!(op, MaxAbs(_)) { self.map(MapOp::Abs, &[x]) } else { x };
+                let all = self.reduce_all(reduction, x);
+                if matches!(op, Mean(_)) {
+                    self.fixed(MapOp::Div, all, of.input.shape.num_elements() as f64)
+                } else {
+                    all
+                }
+            }
+            SumDim(of) | ProdDim(of) | MaxDim(of) | MinDim(of) | MaxAbsDim(of) => {
+                let x = self.wide(&of.input);
+                let x = if matches!(op, MaxAbsDim(_)) { self.map(MapOp::Abs, &[x]) } else { x };
+                self.reduce(reduction, x, [of.axis])
+            }
+            SumDims(op) => {
+                let x = self.wide(&op.input);
+                self.reduce(reduction, x, (0..shape.len()).filter(|dim| op.axes.contains(dim)))
+            }
+            MeanDim(op) => {
+                let x = self.wide(&op.input);
+                self.mean(x, op.axis)
+            }
+            ArgMax(op) | ArgMin(op) => {
+                let x = self.wide(&op.input);
+                self.extreme(reduction, x, op.axis)[1]
+            }
+            MaxDimWithIndices(op) | MinDimWithIndices(op) => {
+                let x = self.wide(&op.tensor);
+                return Some(self.extreme(reduction, x, op.dim).into());
+            }
+
+            IntRandom(op) => self.random(op.distribution),
+            Pad(op) => {
+                let PadModeIr::Constant(value) = op.mode else { return None };
+                let value = self.scalar_of(data::number(value), dtype);
+                let operands = [self.broadcast(value, shape), self.get(&op.input)];
+                self.op(Op::Update(op.padding.iter().map(|pad| Span::from(pad.0)).collect()), &operands, dtype, shape)
+            }
+            Powi(_) | ArgTopK(_) | TopK(_) | TopKWithIndices(_) | CumSum(_) | CumProd(_) | CumMin(_) | CumMax(_)
+            | Sort(_) | SortWithIndices(_) | ArgSort(_) => return None,
+        };
+        Some(smallvec![result])
+    }
+
+    fn order(&mut self, [a, b]: [NodeId; 2], descending: bool, strict: bool) -> NodeId {
+        self.map(if strict { MapOp::Lt } else { MapOp::Le }, &if descending { [b, a] } else { [a, b] })
+    }
+
+    /// Has the sign of the divisor.
+    fn remainder(&mut self, x: NodeId, y: NodeId) -> NodeId {
+        let rest = self.map(MapOp::Rem, &[x, y]);
+        let signs = [rest, y].map(|value| self.fixed(MapOp::Lt, value, 0.0));
+        let differs = [self.map(MapOp::Xor, &signs), self.fixed(MapOp::Ne, rest, 0.0)];
+        let operands = [self.map(MapOp::And, &differs), self.map(MapOp::Add, &[rest, y]), rest];
+        self.map(MapOp::Select, &operands)
+    }
+
+    /// Small whole exponents are part of the program, as in a square. Any other may change each step.
+    pub(super) fn power(&mut self, op: &burn_ir::ScalarOpIr) -> Option<NodeId> {
+        let (x, exponent) = (self.wide(&op.lhs), data::number(op.rhs).as_f64());
+        let is_float = self.dtype(x).is_float();
+        if exponent.fract() != 0.0 || !if is_float { -2.0..=3.0 } else { 0.0..=64.0 }.contains(&exponent) {
+            return is_float.then(|| self.with(MapOp::Pow, x, Number::Float(exponent)));
+        }
+        let one = self.full(Number::Int(1), self.dtype(x), &self.shape(x));
+        let product = (0..exponent.abs() as usize).fold(one, |product, _| self.map(MapOp::Mul, &[product, x]));
+        Some(if exponent < 0.0 { self.map(MapOp::Div, &[one, product]) } else { product })
+    }
+
+    pub(super) fn reduce_all(&mut self, op: ReduceOp, x: NodeId) -> NodeId {
+        let all = self.reduce(op, x, 0..self.shape(x).len());
+        self.reshape(all, &[1])
+    }
+
+    pub(super) fn mean(&mut self, x: NodeId, dim: usize) -> NodeId {
+        let sum = self.reduce(ReduceOp::Sum, x, [dim]);
+        self.fixed(MapOp::Div, sum, self.shape(x)[dim] as f64)
+    }
+
+    /// The greatest or least value along `dim`, and the first place that has it or a NaN.
+    fn extreme(&mut self, op: ReduceOp, x: NodeId, dim: usize) -> [NodeId; 2] {
+        let shape = self.shape(x);
+        let best = self.reduce(op, x, [dim]);
+        let reasons = [self.map(MapOp::Eq, &[x, best]), self.map(MapOp::Ne, &[x, x])];
+        let dtype = if i32::try_from(shape[dim]).is_ok() { DType::I32 } else { DType::I64 };
+        let last = Number::Int(shape[dim] as i64 - 1);
+        let operands = [self.map(MapOp::Or, &reasons), self.iota(dtype, &shape, dim), self.constant(last, dtype)];
+        let places = self.map(MapOp::Select, &operands);
+        [best, self.reduce(ReduceOp::Min, places, [dim])]
+    }
+}
