@@ -6,6 +6,7 @@
 
 mod counters;
 mod cpu;
+mod cuda;
 mod error;
 mod executable;
 mod host;
@@ -19,14 +20,10 @@ mod validate;
 mod worker;
 
 pub use counters::{Counters, Snapshot};
+pub use cuda::cuda_devices;
 pub use error::Error;
 pub use executable::Executable;
 pub use host::Sink;
 pub use member::{Device, MemberInfo};
 pub use runtime::Runtime;
 pub use tensor::Tensor;
-
-/// The number of CUDA GPUs: zero where there is no driver.
-pub fn cuda_devices() -> Result<usize, Error> {
-    Ok(0)
-}

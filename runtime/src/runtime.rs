@@ -12,7 +12,7 @@ use crate::host::{Reading, Shard, refuse};
 use crate::member::Crew;
 use crate::memory::{Change, Memory, Slice};
 use crate::worker::{Fence, FenceWait, Job, Read, Run};
-use crate::{Counters, Device, Error, Executable, MemberInfo, Sink, Tensor, cpu, validate};
+use crate::{Counters, Device, Error, Executable, MemberInfo, Sink, Tensor, cpu, cuda, validate};
 
 /// Enough to keep the members busy while the next run is traced.
 const RUNS_IN_FLIGHT: usize = 4;
@@ -39,7 +39,7 @@ impl Runtime {
         let crew = match ordinals.len() {
             _ if members.is_empty() => Err(Error::Members("a mesh needs at least one member".into())),
             0 => cpu::crew(members.len(), memory_cap),
-            gpus if gpus == members.len() => Err(Error::Members("CUDA members are not built yet".into())),
+            gpus if gpus == members.len() => cuda::crew(&ordinals, memory_cap),
             _ => Err(Error::Members("CPU and CUDA members cannot share a mesh; choose one kind".into())),
         }?;
         let seats = crew.seats.iter();

@@ -1,0 +1,111 @@
+//! Compiled kernels, kept in memory and on disk. An entry on disk is the hash of its code, and then the code.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fs};
+
+use blake3::{Hash, Hasher};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tempfile::NamedTempFile;
+
+use crate::Error;
+
+pub(super) fn default_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("BURN_MESH_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    Some(chosen.or_else(|| Some(dirs::cache_dir()?.join("burn-mesh")))?.join("cuda"))
+}
+
+pub(super) struct Cubins {
+    folder: Option<PathBuf>,
+    loaded: Mutex<FxHashMap<Hash, Arc<[u8]>>>,
+}
+
+impl Cubins {
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, loaded: Mutex::default() }
+    }
+
+    /// `key` holds all that the code depends on. The disk never causes an error: what it lacks is compiled.
+    pub fn get(&self, key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>, Error>) -> Result<Arc<[u8]>, Error> {
+        let mut hasher = Hasher::new();
+        for part in key {
+            hasher.update(&part.len().to_le_bytes()).update(part.as_bytes());
+        }
+        let key = hasher.finalize();
+        if let Some(cubin) = self.loaded.lock().get(&key) {
+            return Ok(cubin.clone());
+        }
+        let path = self.folder.as_ref().map(|folder| folder.join(key.to_hex().as_str()));
+        let cubin = match path.as_deref().and_then(read) {
+            Some(cubin) => cubin,
+            None => {
+                let cubin = compile()?;
+                if let Some((folder, path)) = self.folder.as_ref().zip(path)
+                    && let Err(error) = write(folder, &path, &cubin)
+                {
+                    tracing::warn!("cannot cache a kernel in {}: {error}; set BURN_MESH_CACHE", folder.display());
+                }
+                cubin.into()
+            }
+        };
+        self.loaded.lock().insert(key, cubin.clone());
+        Ok(cubin)
+    }
+}
+
+fn read(path: &Path) -> Option<Arc<[u8]>> {
+    let entry = fs::read(path).ok()?;
+    let (hash, cubin) = entry.split_first_chunk()?;
+    (blake3::hash(cubin) == *hash).then(|| cubin.into())
+}
+
+/// By renaming, so that another process sees all of an entry or none.
+fn write(folder: &Path, path: &Path, cubin: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(blake3::hash(cubin).as_bytes())?;
+    file.write_all(cubin)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a fresh cache on `folder` gives, where compiling would give `fresh`.
+    fn get(folder: &Path, key: &[&str], fresh: &str) -> String {
+        let cubin = Cubins::new(Some(folder.into())).get(key, || Ok(fresh.into())).unwrap();
+        String::from_utf8(cubin.to_vec()).unwrap()
+    }
+
+    #[test]
+    fn an_entry_outlives_its_cache_and_serves_its_own_key_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(get(folder.path(), &["ab", "c"], "first"), "first");
+        assert_eq!(get(folder.path(), &["ab", "c"], "second"), "first");
+        assert_eq!(get(folder.path(), &["a", "bc"], "third"), "third");
+    }
+
+    #[test]
+    fn a_corrupt_entry_is_compiled_again_and_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        get(folder.path(), &["key"], "first");
+        let path = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+        for kept in [0, 34] {
+            fs::write(&path, &fs::read(&path).unwrap()[..kept]).unwrap();
+            assert_eq!(get(folder.path(), &["key"], "second"), "second");
+            assert_eq!(get(folder.path(), &["key"], "third"), "second");
+        }
+    }
+
+    #[test]
+    fn an_unwritable_folder_leaves_the_cache_in_memory() {
+        let file = NamedTempFile::new().unwrap();
+        let cubins = Cubins::new(Some(file.path().join("below a file")));
+        assert_eq!(*cubins.get(&["key"], || Ok(vec![1])).unwrap(), [1]);
+        assert_eq!(*cubins.get(&["key"], || Ok(vec![2])).unwrap(), [1]);
+    }
+}

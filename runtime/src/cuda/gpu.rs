@@ -1,0 +1,122 @@
+//! One GPU as the calling thread sees it: its memory, and the making of its routines.
+
+use std::sync::Arc;
+
+use burn_mesh_ir::DType;
+use burn_mesh_kernel::cuda::{self, Source, Target};
+use burn_mesh_scheduler::{ALIGN, Routine};
+use rayon::prelude::*;
+
+use super::blas::Blas;
+use super::cache::Cubins;
+use super::driver::{Context, DeviceMemory, Module};
+use super::matmul::Products;
+use super::nvrtc::Nvrtc;
+use crate::Error;
+use crate::member::{Chunk, Hardware, Prepared};
+use crate::threads::Threads;
+
+/// Left out of the default cap, for code, kernels' stacks, NCCL's buffers and the driver's rounding.
+const HEADROOM: usize = 1 << 30;
+const LEAST_WORKSPACE: usize = 4 << 10;
+const MOST_WORKSPACE: usize = 32 << 20;
+
+pub(super) enum CudaRoutine {
+    Kernels { module: Module, scalars: Vec<DType> },
+    Matmul(Products),
+}
+
+pub(super) struct Gpu {
+    pub context: Arc<Context>,
+    pub target: Target,
+    /// What each of its members has for plans.
+    pub memory: usize,
+    pub helpers: Arc<Threads>,
+    architecture: String,
+    nvrtc: &'static Nvrtc,
+    cubins: Arc<Cubins>,
+    blas: Arc<Blas>,
+}
+
+impl Gpu {
+    pub fn new(
+        ordinal: usize,
+        members: usize,
+        memory_cap: Option<usize>,
+        helpers: Arc<Threads>,
+        cubins: Arc<Cubins>,
+    ) -> Result<Self, Error> {
+        let nvrtc = Nvrtc::get()?;
+        let context = Context::new(ordinal)?;
+        let blas = Blas::new(&context)?;
+        let free = context.free_bytes()?;
+        let cap = memory_cap.unwrap_or((free - HEADROOM.min(free / 8)) / members);
+        let workspace_bytes = (cap / 64).clamp(LEAST_WORKSPACE, MOST_WORKSPACE) / ALIGN * ALIGN;
+        let memory = cap.checked_sub(workspace_bytes).ok_or_else(|| {
+            Error::Members(format!("a member of cuda:{ordinal} needs at least {LEAST_WORKSPACE} bytes, not {cap}"))
+        })?;
+        let target = Target { multiprocessors: context.multiprocessors()?, workspace_bytes };
+        Ok(Self { architecture: context.architecture()?, context, target, memory, helpers, nvrtc, cubins, blas })
+    }
+
+    fn routine(&self, routine: &Routine) -> Result<CudaRoutine, Error> {
+        let (Source { text, launches }, scalars) = match routine {
+            Routine::Fused(kernel) => (cuda::fused(kernel, &self.target), kernel.scalars.clone()),
+            Routine::Scatter(scatter) => (cuda::scatter(scatter, &self.target), Vec::new()),
+            Routine::Matmul(matmul) => {
+                return Products::new(&self.blas, matmul, self.target.workspace_bytes).map(CudaRoutine::Matmul);
+            }
+        };
+        let key = [&*text, &self.architecture, &self.nvrtc.version()?];
+        let cubin = self.cubins.get(&key, || self.nvrtc.compile(&text, &self.architecture))?;
+        // SAFETY: the cache gives only what NVRTC made, whole.
+        Ok(CudaRoutine::Kernels { module: unsafe { Module::new(&self.context, &cubin, &launches)? }, scalars })
+    }
+}
+
+impl Hardware for Gpu {
+    fn shared_chunk_bytes(&self) -> usize {
+        64 << 20
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<Box<dyn Chunk>>, Error> {
+        Ok(DeviceMemory::new(&self.context, bytes)?.map(|memory| Box::new(memory) as _))
+    }
+
+    fn prepare(&self, routines: &[&Routine]) -> Result<Vec<Prepared>, Error> {
+        let prepare = |routine: &&Routine| Ok(Arc::new(self.routine(routine)?) as Prepared);
+        self.helpers.pool.install(|| routines.par_iter().with_max_len(1).map(prepare).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use burn_mesh_kernel::Scatter;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a CUDA GPU"]
+    fn a_kernel_is_loaded_from_the_disk_unless_its_entry_is_corrupt() {
+        assert!(crate::cuda_devices().unwrap() > 0);
+        let folder = tempfile::tempdir().unwrap();
+        let (dtype, index) = (DType::F32, DType::I32);
+        let scatter =
+            Scatter { outer: 1, size: 4, count: 3, inner: 2, per_element: false, combine: None, dtype, index };
+        let prepare = || {
+            let helpers = Arc::new(Threads::new("helper", 1).unwrap());
+            let gpu = Gpu::new(0, 1, None, helpers, Arc::new(Cubins::new(Some(folder.path().into())))).unwrap();
+            gpu.prepare(&[&Routine::Scatter(scatter.clone())]).unwrap();
+            let entries: Vec<_> = fs::read_dir(folder.path()).unwrap().map(Result::unwrap).collect();
+            assert_eq!(entries.len(), 1);
+            let metadata = entries[0].metadata().unwrap();
+            (entries[0].path(), metadata.len(), metadata.modified().unwrap())
+        };
+        let first = prepare();
+        assert_eq!(prepare(), first);
+        fs::write(&first.0, [0; 100]).unwrap();
+        assert_eq!(prepare().1, first.1);
+    }
+}
