@@ -1,4 +1,4 @@
-//! Loop-level kernels, and their source in each dialect.
+//! Loop-level kernels, and their dialects: CUDA source, and an interpreter for the CPU.
 //!
 //! A kernel is its own cache key: extents, strides and alignments are part of it, while addresses,
 //! offsets and scalars arrive at launch. Nothing here knows how tensors are sharded or kernels launched.

@@ -56,7 +56,7 @@ pub(crate) fn exp(x: f32) -> f32 {
     let (factor, power) = exp_parts(if x > 89.0 { 89.0 } else { x });
     // Masked scores get their zero here, since an underflow is slow on many processors.
     let (factor, power) = if x < -104.0 { (0.0, 0) } else { (factor, power) };
-    factor * two_to(power >> 1) * two_to(power - (power >> 1))
+    factor * two_to(power >> 1) * two_to(power.wrapping_sub(power >> 1))
 }
 
 /// `ln(x * 2^power)`, for a positive normal `x`.

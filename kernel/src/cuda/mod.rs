@@ -1,8 +1,19 @@
-//! Prints routines as CUDA C++ for NVRTC. The text includes no header, and needs no compiler flag.
+//! Prints routines as CUDA C++ for NVRTC 12 or later. The text includes no header, and needs no compiler flag.
+
+mod body;
+mod expr;
+mod frame;
+mod pointwise;
+mod reduce;
+mod scatter;
+mod team;
 
 use burn_mesh_ir::{DType, Number};
 
-use crate::{Kernel, Scatter};
+use crate::{Expr, Kernel};
+pub use scatter::scatter;
+
+const PRELUDE: &str = include_str!("prelude.cuh");
 
 /// What the source is fitted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,10 +51,28 @@ pub fn scalar_bits(number: Number, dtype: DType) -> u64 {
     }
 }
 
-pub fn fused(_: &Kernel, _: &Target) -> Source {
-    unimplemented!()
+/// The source of a fused kernel.
+pub fn fused(kernel: &Kernel, target: &Target) -> Source {
+    let mut source = Source { text: PRELUDE.into(), launches: Vec::new() };
+    if kernel.values.iter().any(|value| matches!(value.expr, Expr::Map(op, _) if op.is_random())) {
+        source.text += &expr::random_functions();
+    }
+    match &kernel.passes()[..] {
+        [] => pointwise::print(kernel, target, &mut source),
+        passes => reduce::print(kernel, passes, target, &mut source),
+    }
+    source
 }
 
-pub fn scatter(_: &Scatter, _: &Target) -> Source {
-    unimplemented!()
+impl Launch {
+    fn new(entry: String, [x, y]: [usize; 2], threads: usize) -> Self {
+        // The driver refuses a grid that is too large, so it must not wrap into one that is too small.
+        let [x, y, threads] = [x, y, threads].map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+        Self { entry, grid: [x, y, 1], block: [threads, 1, 1] }
+    }
+}
+
+/// The type that counts to `extent`, with room for the threads beyond it.
+fn position_type(extent: usize) -> DType {
+    if i32::try_from(extent).is_ok() { DType::U32 } else { DType::U64 }
 }
