@@ -101,7 +101,7 @@ impl Mesh {
         dtype: DType,
         data: Option<TensorData>,
     ) -> Result<(u64, burn_backend::tensor::FloatTensor<RemoteBackend>), Error> {
-        self.entrance.client.with(|_, _| Ok(()))?;
+        self.entrance.client.with(|_| Ok(()))?;
         let DispatchDevice::Remote(device) = self.entrance.device.as_dispatch() else { return Err(Error::OtherDevice) };
         let client = CustomOpClient::new(device);
         let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);
@@ -133,7 +133,7 @@ pub fn with_handlers(server: BackendServer<Backend>, client: &Client) -> Backend
         .with_custom_op(READ, move |handles, op, _| {
             let (ticket, into) = claim(op);
             let source = handles.get_float_tensor::<Backend>(&op.inputs[0]).into_ir();
-            let read = reader.with(|engine, thread| engine.read(&source, into, thread));
+            let read = reader.with(|engine| engine.read(&source, into));
             PARCELS.lock().insert(ticket, Parcel::Read(read));
             handles.register_handle(op.outputs[0].id, reader.register_tensor_data(TensorData::from([0f32])));
         })

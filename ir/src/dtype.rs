@@ -87,8 +87,8 @@ impl Number {
             DType::I16 => Self::Int((int as i16).into()),
             DType::I32 => Self::Int((int as i32).into()),
             DType::U64 | DType::I64 => Self::Int(int),
-            DType::F16 => Self::Float(half::f16::from_f64(float).to_f64()),
-            DType::BF16 => Self::Float(half::bf16::from_f64(float).to_f64()),
+            DType::F16 => Self::Float(half::f16::from_f32(float as f32).to_f64()),
+            DType::BF16 => Self::Float(half::bf16::from_f32(float as f32).to_f64()),
             DType::F32 => Self::Float((float as f32).into()),
             DType::F64 => Self::Float(float),
         }

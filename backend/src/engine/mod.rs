@@ -80,7 +80,8 @@ impl Engine {
             let outputs: SmallVec<[&TensorIr; 2]> = op.outputs().collect();
             self.record(&|| lower::name(op), &inputs, &outputs, thread, |lowering| lowering.lower(op));
         }
-        op.inputs().for_each(|input| self.consume(input, thread));
+        let dropped = op.inputs().filter(|input| self.consume(input)).count();
+        self.windows.entry(thread).and_modify(|window| window.held -= dropped as i64);
     }
 
     pub fn upload(&mut self, tensor: &TensorIr, data: TensorData, thread: u64) {
@@ -175,13 +176,9 @@ impl Engine {
         self.handles.insert(tensor, node);
     }
 
-    /// A handle dies with its last use.
-    fn consume(&mut self, tensor: &TensorIr, thread: u64) {
-        if tensor.status == TensorStatus::ReadWrite
-            && let Some(node) = self.handles.remove(&tensor.id)
-        {
-            self.trace.let_go(node);
-            self.windows.entry(thread).and_modify(|window| window.held -= 1);
-        }
+    /// A handle dies with its last use. Says whether this was it.
+    fn consume(&mut self, tensor: &TensorIr) -> bool {
+        let node = (tensor.status == TensorStatus::ReadWrite).then(|| self.handles.remove(&tensor.id)).flatten();
+        node.map(|node| self.trace.let_go(node)).is_some()
     }
 }

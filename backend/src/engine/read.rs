@@ -33,32 +33,30 @@ impl Read {
 }
 
 impl Engine {
-    /// Starts to read `tensor` for `thread`, into `memory` if that fits it.
-    pub fn read(&mut self, tensor: &TensorIr, memory: Option<TensorData>, thread: u64) -> Result<Read, Error> {
+    /// Starts to read `tensor`, into `memory` if that fits it.
+    pub fn read(&mut self, tensor: &TensorIr, memory: Option<TensorData>) -> Result<Read, Error> {
         let node =
             *self.handles.get(&tensor.id).ok_or_else(|| Error::Internal("a read of an unknown tensor".into()))?;
-        let read = self.start_read(node, memory, thread);
-        self.consume(tensor, thread);
-        // Threads come and go, and an empty window holds only hints.
-        self.windows.retain(|&other, window| other == thread || window.is_busy());
+        let read = self.start_read(node, memory);
+        self.consume(tensor);
+        // Threads come and go.
+        self.windows.retain(|_, window| window.is_busy());
         read.map(|(delivery, check)| Read { delivery, check, dtype: tensor.dtype })
     }
 
-    fn start_read(
-        &mut self,
-        node: NodeId,
-        mut memory: Option<TensorData>,
-        thread: u64,
-    ) -> Result<(Delivery, Option<Check>), Error> {
+    fn start_read(&mut self, node: NodeId, mut memory: Option<TensorData>) -> Result<(Delivery, Option<Check>), Error> {
         self.faults.settle(&mut self.trace);
+        let (maker, born) = (self.trace[node].thread, self.trace[node].born);
         if self.trace[node].is_pending() {
-            // Another thread's read falls anywhere among the maker's ops. So it counts as made right
-            // after the op that it reads.
-            let (maker, now) = (self.trace[node].thread, self.trace.now);
-            let after = self.windows.get(&maker).and_then(|window| window.after(self.trace[node].born));
-            let time = after.filter(|_| maker != thread).unwrap_or(now);
-            let fresh = self.cut_rounds(maker, time);
-            let held = self.trace.held_at(time, &fresh);
+            self.cut_rounds(maker);
+        }
+        if self.trace[node].is_pending() {
+            // A read from another thread falls anywhere among the maker's ops, and Burn does not say whose
+            // it is. So there are two places to cut: after a whole update, or right after the op that is read.
+            let window = self.windows.entry(maker).or_default();
+            let after = window.after(born).filter(|_| !self.trace.ends_an_update(window.made_since(born)));
+            let time = after.unwrap_or(self.trace.now);
+            let held = self.trace.held_at(time, &window.take(&[time]).concat());
 
             // The work beside the read may be what fails, and that need not stop the read.
             let early = self.run_and_read(&held, node, &mut memory, time).or_else(|error| {

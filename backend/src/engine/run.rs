@@ -29,11 +29,10 @@ impl Engine {
         }
     }
 
-    /// Runs the whole rounds of any loop that `thread` had traced by `time`, and gives the nodes after them.
-    pub(super) fn cut_rounds(&mut self, thread: u64, time: Time) -> Vec<(NodeId, Time)> {
-        let repeats = self.windows.entry(thread).or_default().repeats(time);
+    /// Runs the whole rounds of any loop that `thread` has traced.
+    pub(super) fn cut_rounds(&mut self, thread: u64) {
+        let repeats = self.windows.entry(thread).or_default().repeats();
         self.cut_unread(thread, &repeats);
-        self.windows.entry(thread).or_default().take(&[time]).concat()
     }
 
     /// Computes `roots` and the node that is read. Says whether the reader's sinks were taken.
@@ -90,7 +89,8 @@ impl Engine {
         let now = self.trace.now;
         let mut outcome = Ok(());
         for thread in self.windows.keys().copied().collect::<Vec<_>>() {
-            let fresh = self.cut_rounds(thread, now);
+            self.cut_rounds(thread);
+            let fresh = self.windows.entry(thread).or_default().take(&[now]).concat();
             outcome = outcome.and(self.run(&self.trace.held_at(now, &fresh), None, now).map(drop));
         }
         let check = self.faults.check(&mut self.runtime);

@@ -18,6 +18,9 @@ pub use window::Window;
 /// A recipe this shallow over no data, such as a fresh weight, is not computed until something uses it.
 const LAZY_DEPTH: u8 = 8;
 
+/// How many maps an optimizer may put between a weight and its successor.
+const UPDATE_DEPTH: usize = 8;
+
 /// Counts every node that is made and every handle that dies.
 pub type Time = u64;
 
@@ -166,6 +169,25 @@ impl Trace {
                 self.vacant.push(id);
             }
         }
+    }
+
+    /// Whether `fresh` ends in new state and in nothing else but scalars. Halfway through backward or the
+    /// optimizer it also ends in gradients, and in the next forward pass in activations.
+    pub fn ends_an_update(&self, fresh: &[(NodeId, Time)]) -> bool {
+        let entries = fresh.iter().filter_map(|&(id, born)| self.get(id, born));
+        let is_end = |entry: &&Entry| entry.users == 0 && entry.is_pending() && entry.node.ty.elements() > 1;
+        let mut ends = entries.filter(is_end).peekable();
+        ends.peek().is_some() && ends.all(|end| self.replaces_state(end, UPDATE_DEPTH))
+    }
+
+    /// Whether `entry` is mapped from a weight of its shape that the program has let go of.
+    fn replaces_state(&self, entry: &Entry, depth: usize) -> bool {
+        let operands = entry.node.inputs.iter().map(|&input| &self[input]);
+        matches!(entry.node.op, Op::Map(_))
+            && operands.filter(|operand| operand.node.ty.shape == entry.node.ty.shape).any(|operand| {
+                let is_weight = !operand.is_pending() || operand.depth <= LAZY_DEPTH;
+                is_weight && operand.handles == 0 || depth > 0 && self.replaces_state(operand, depth - 1)
+            })
     }
 
     /// Those of `fresh` that the program held at `time` and that are worth computing unasked.

@@ -92,7 +92,7 @@ impl Window {
             return vec![];
         }
         self.searched = self.sum;
-        self.repeats(now)
+        self.repeats()
     }
 
     /// The time just before the op that followed the making of a node, if one has.
@@ -100,9 +100,14 @@ impl Window {
         self.marks.get(self.marks.partition_point(|mark| mark.start < born)).map(|mark| mark.start)
     }
 
-    /// The times between the rounds of the loop that the ops before `time` end in, if they do.
-    pub fn repeats(&mut self, time: Time) -> Vec<Time> {
-        let marks = &self.marks[..self.marks.partition_point(|mark| mark.start < time)];
+    /// The nodes that were made after `time`.
+    pub fn made_since(&self, time: Time) -> &[(NodeId, Time)] {
+        &self.fresh[self.fresh.partition_point(|&(_, born)| born <= time)..]
+    }
+
+    /// The times between the rounds of the loop that the window ends in, if it does.
+    pub fn repeats(&mut self) -> Vec<Time> {
+        let marks = &self.marks;
         let n = marks.len();
         let matches = self_matches(&marks.iter().rev().map(|mark| mark.hash).collect::<Vec<_>>());
         let settled = marks.iter().rev().position(|mark| mark.first_touch).unwrap_or(n);

@@ -1,6 +1,8 @@
 //! The way into stock Burn. `Device` is a closed enum, so the mesh is a router backend that Burn's own
 //! remote server hosts on the loopback interface. Nothing outside this module knows that.
 
+mod tuning;
+
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,15 +15,11 @@ use burn_ir::{GraphBindings, GraphId, OperationIr, TensorId, TensorIr};
 use burn_remote::server::{BackendServer, TokenAuthorizer, WebSocketTransport};
 use burn_router::{BackendRouter, MultiBackendBridge, RouterChannel, RouterClient, RouterTensor};
 use burn_std::DeviceSettings;
-use burn_std::config::{BurnConfig, RuntimeConfig};
 use burn_std::future::DynFut;
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
 use crate::{Error, bulk, data};
-
-/// Ops per message. At Burn's default of 4, tracing a step takes half as long again.
-const FLUSH_THRESHOLD: usize = 128;
 
 /// Every mesh of the process, by device index. Burn keeps its clients for good, so entries stay.
 static CLIENTS: Mutex<Vec<Client>> = Mutex::new(Vec::new());
@@ -40,7 +38,7 @@ impl Entrance {
         fn link(error: impl ToString) -> Error {
             Error::Link(error.to_string())
         }
-        raise_flush_threshold();
+        tuning::raise_flush_threshold();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(link)?;
         let address = listener.local_addr().map_err(link)?;
         let token: String = (0..4)
@@ -49,7 +47,7 @@ impl Entrance {
             .map_err(link)?;
         let authorizer = TokenAuthorizer::new(token.as_str()).map_err(link)?;
         let mut threads = tokio::runtime::Builder::new_multi_thread();
-        let threads = threads.worker_threads(1).thread_name("burn-mesh-link").enable_all().build().map_err(link)?;
+        let threads = threads.worker_threads(2).thread_name("burn-mesh-link").enable_all().build().map_err(link)?;
 
         let client = {
             let mut clients = CLIENTS.lock();
@@ -65,24 +63,12 @@ impl Entrance {
         let host = RemoteHost::websocket(&format!("ws://{address}")).with_credential(token.as_str());
         let device =
             burn::tensor::Device::remote_options(&host).init().inspect_err(|_| client.close()).map_err(link)?;
+        tuning::let_client_sleep(&device);
         Ok(Self { device, address, client })
     }
 
     pub fn close(&self) {
         self.client.close();
-    }
-}
-
-/// Does nothing if Burn has already read its settings, or the user has chosen a threshold.
-fn raise_flush_threshold() {
-    let config = BurnConfig::from_current_dir().override_from_env();
-    if config.remote().flush_threshold == BurnConfig::default().remote().flush_threshold {
-        // The fields are private, so the change goes through the serialised form.
-        let raised = serde_json::to_value(&config).and_then(|mut fields| {
-            fields["remote"]["flush_threshold"] = FLUSH_THRESHOLD.into();
-            serde_json::from_value(fields)
-        });
-        raised.map(BurnConfig::try_set).ok();
     }
 }
 
@@ -115,14 +101,13 @@ struct Shared {
 }
 
 impl Client {
-    /// Runs `work` for the program's thread that sent the message in hand.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Engine, u64) -> Result<T, Error>) -> Result<T, Error> {
+    pub fn with<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T, Error>) -> Result<T, Error> {
         let mut engine = self.0.engine.lock();
         let engine = engine.as_mut().ok_or(Error::Closed)?;
-        Error::catch(|| work(engine, StreamId::current().value))
+        Error::catch(|| work(engine))
     }
 
-    /// Runs `work` that nobody waits for. An error is kept for the next `sync`.
+    /// Runs `work` for the program's thread that sent the op in hand. An error is kept for the next `sync`.
     pub fn post(&self, work: impl FnOnce(&mut Engine, u64)) {
         if let Some(engine) = self.0.engine.lock().as_mut() {
             let outcome = Error::catch(|| {
@@ -149,12 +134,12 @@ impl RouterClient for Client {
     }
 
     fn read_tensor_async(&self, tensor: TensorIr) -> DynFut<Result<TensorData, ExecutionError>> {
-        let read = self.with(|engine, thread| engine.read(&tensor, None, thread));
+        let read = self.with(|engine| engine.read(&tensor, None));
         Box::pin(async move { Ok(read?.data().await?) })
     }
 
     fn sync(&self) -> Result<(), ExecutionError> {
-        Ok(self.with(|engine, _| engine.sync())?)
+        Ok(self.with(Engine::sync)?)
     }
 
     fn flush(&self) {}
