@@ -38,7 +38,7 @@ struct Args {
     #[arg(long, default_value = "gpt-mini", help = format!("One of {}", presets::names()))]
     model: String,
     /// How many batches to train on
-    #[arg(long, value_name = "N", default_value_t = 600)]
+    #[arg(long, value_name = "N", default_value_t = 1200)]
     steps: usize,
 }
 

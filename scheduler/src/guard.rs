@@ -72,15 +72,16 @@ pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: 
         if let Some(&slot) = slot {
             let old = new.op(Op::Input(slot as u32), &[], inputs[slot].ty.dtype, &inputs[slot].ty.shape);
             let is_clear = new.map_with(MapOp::Eq, word, Number::Int(0));
-            (value, doubt) = (new.map(MapOp::Select, &[is_clear, value, old]), false);
+            value = new.map(MapOp::Select, &[is_clear, value, old]);
         }
+        // The doubt goes on past a guard: a weight must not move by moments that stood still.
         doubtful[id.index()] = doubt;
         value
     });
     word = merge(&mut new, word, &mut unmerged);
     outputs.extend((word != given).then_some(word));
     new.outputs = outputs;
-    let doubtful = graph.outputs.iter().map(|output| doubtful[output.index()]).collect();
+    let doubtful = graph.outputs.iter().map(|output| doubtful[output.index()] && !state.contains_key(output)).collect();
     Guarded { graph: new, raises: word != given, doubtful }
 }
 
