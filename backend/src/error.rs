@@ -29,6 +29,9 @@ pub enum Error {
     /// A device, a library or memory is missing, or a member failed.
     #[error(transparent)]
     Runtime(#[from] burn_mesh_runtime::Error),
+    /// No plan fits in the members' memory. The text gives the need, the cap, the largest tensors and the remedy.
+    #[error("{0}")]
+    DoesNotFit(String),
     /// An op or an element type that the mesh does not run.
     #[error("burn-mesh does not support {0}: compute that part on another Burn device")]
     Unsupported(String),

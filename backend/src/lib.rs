@@ -12,16 +12,21 @@
 //! ```
 
 mod bulk;
+mod clip;
+mod custom;
 mod data;
 mod engine;
 mod entrance;
 mod error;
 mod lower;
 mod mesh;
+mod pin;
 mod settings;
+mod strategy;
 mod trace;
 
-pub use burn_mesh_scheduler::Precision;
+pub use burn_mesh_scheduler::{Pin, Precision};
+pub use clip::clip_grad_norm;
 pub use error::Error;
 pub use mesh::{Member, Mesh, Stats};
 pub use settings::MeshBuilder;

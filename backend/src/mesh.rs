@@ -3,15 +3,17 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use burn::tensor::Device;
 use burn_mesh_runtime::{Counters, Runtime};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Planned};
 use crate::entrance::Entrance;
 use crate::settings::Settings;
 use crate::{Error, MeshBuilder, Precision};
+
+const MOST_SIMULATED: usize = 1 << 20;
 
 /// Several devices that act as one Burn [`Device`].
 ///
@@ -21,7 +23,7 @@ pub struct Mesh {
     members: Vec<Member>,
     precision: Precision,
     counters: Arc<Counters>,
-    plans_built: Arc<AtomicU64>,
+    planned: Arc<Planned>,
 }
 
 /// One member of a mesh: a device, or a share of one with its own stream and memory.
@@ -48,6 +50,8 @@ pub struct Stats {
     pub collective_bytes: u64,
     /// For each member, the most memory that tensors and temporaries held at once.
     pub peak_bytes: Vec<u64>,
+    /// The highest of `peak_bytes`, as the planner foretold it.
+    pub predicted_peak_bytes: u64,
     /// For each member, the most memory that it had taken from its device.
     pub peak_reserved_bytes: Vec<u64>,
     /// For each member, the memory that is held now.
@@ -70,8 +74,8 @@ impl Mesh {
         let members = runtime.members().iter().map(|m| Member { device: m.device.to_string(), name: m.name.clone() });
         let (members, counters, precision) = (members.collect(), runtime.counters(), settings.precision);
         let engine = Engine::new(runtime, settings)?;
-        let plans_built = engine.plans_built();
-        Ok(Self { entrance: Entrance::open(engine)?, members, precision, counters, plans_built })
+        let planned = engine.planned();
+        Ok(Self { entrance: Entrance::open(engine)?, members, precision, counters, planned })
     }
 
     /// The device. Add `.autodiff()` to train on it.
@@ -98,14 +102,31 @@ impl Mesh {
     pub fn stats(&self) -> Stats {
         let counted = self.counters.snapshot();
         Stats {
-            compilations: self.plans_built.load(Ordering::Relaxed) + counted.kernels_compiled,
+            compilations: self.planned.count.load(Ordering::Relaxed) + counted.kernels_compiled,
             launches: counted.launches,
             host_fallbacks: 0,
             collective_bytes: counted.collective_bytes,
             peak_bytes: counted.peak_bytes,
+            predicted_peak_bytes: self.planned.peak.load(Ordering::Relaxed),
             peak_reserved_bytes: counted.peak_reserved_bytes,
             bytes_in_use: counted.bytes_in_use,
         }
+    }
+
+    /// The latest plan with a matrix product, on one screen: its strategy, memory by kind, collectives, predicted
+    /// time, and why each rival lost. Work that is still only traced has no plan, so read a result first.
+    pub fn explain(&self) -> String {
+        self.entrance.client.with(|engine| Ok(engine.explain())).unwrap_or_else(|error| error.to_string())
+    }
+
+    /// What `auto` would choose for that same work on `members` devices like these, with `memory` bytes each.
+    /// Nothing runs, so the work may be a step that did not fit.
+    pub fn explain_for(&self, members: usize, memory: u64) -> Result<String, Error> {
+        if !(1..=MOST_SIMULATED).contains(&members) {
+            let remedy = format!("give 1 to {MOST_SIMULATED} members");
+            return Err(Error::Setting { name: "explain_for".into(), value: members.to_string(), remedy });
+        }
+        self.entrance.client.with(|engine| Ok(engine.explain_for(members, memory as usize)))
     }
 
     /// Frees the members' memory and threads, and the port. The mesh's tensors can no longer be read.

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use burn_mesh_runtime::{Device, cuda_devices};
-use burn_mesh_scheduler::Precision;
+use burn_mesh_scheduler::{Layout, Precision};
 
-use crate::{Error, Mesh};
+use crate::{Error, Mesh, strategy};
 
 const MEMBERS: &str = "BURN_MESH_MEMBERS";
 const STRATEGY: &str = "BURN_MESH_STRATEGY";
 const PRECISION: &str = "BURN_MESH_PRECISION";
 const MEMORY: &str = "BURN_MESH_MEMORY";
 const DUMP: &str = "BURN_MESH_DUMP";
-const VARIABLES: [&str; 6] = [MEMBERS, STRATEGY, PRECISION, MEMORY, DUMP, "BURN_MESH_CACHE"];
+const EXPLAIN: &str = "BURN_MESH_EXPLAIN";
+const VARIABLES: [&str; 7] = [MEMBERS, STRATEGY, PRECISION, MEMORY, DUMP, EXPLAIN, "BURN_MESH_CACHE"];
 
 /// Each member has threads of its own, so a count past this is a slip.
 const MOST_MEMBERS: usize = 256;
@@ -31,6 +32,8 @@ const MOST_MEMBERS: usize = 256;
 pub struct MeshBuilder {
     members: Option<Vec<Device>>,
     fallback: Option<Vec<Device>>,
+    /// The setting's name and its text, which makes sense only once the members are known.
+    strategy: Option<(&'static str, String)>,
     settings: Settings,
     error: Option<Error>,
 }
@@ -40,6 +43,8 @@ pub struct Settings {
     pub precision: Precision,
     pub memory: Option<usize>,
     pub dump: Option<PathBuf>,
+    pub layout: Option<Layout>,
+    pub explain: bool,
 }
 
 /// A parsed value, or what would be accepted.
@@ -57,9 +62,16 @@ impl MeshBuilder {
         self.set("fallback_members", members, parse_members, |this, members| this.fallback = Some(members))
     }
 
-    /// How work is divided: `auto`, the default, or `data`.
+    /// How work is divided: `auto`, which is the default, `data`, `zero`, `fsdp`, `tensor`, or degrees that multiply
+    /// to the number of members, such as `fsdp=2,tensor=2`.
     pub fn strategy(self, strategy: &str) -> Self {
-        self.set("strategy", strategy, parse_strategy, |_, ()| {})
+        Self { strategy: Some(("strategy", strategy.into())), ..self }
+    }
+
+    /// Prints what [`Mesh::explain`] gives to standard error, for each new plan that has a matrix product.
+    pub fn explain(mut self, explain: bool) -> Self {
+        self.settings.explain = explain;
+        self
     }
 
     /// How `f32` matrix products are computed. The default is true `f32`.
@@ -86,7 +98,8 @@ impl MeshBuilder {
             self = match &*name {
                 _ if text.trim().is_empty() => self,
                 MEMBERS => self.set(MEMBERS, &text, parse_members, |this, members| this.members = Some(members)),
-                STRATEGY => self.set(STRATEGY, &text, parse_strategy, |_, ()| {}),
+                STRATEGY => Self { strategy: Some((STRATEGY, text.into())), ..self },
+                EXPLAIN => self.set(EXPLAIN, &text, parse_switch, |this, on| this.settings.explain = on),
                 PRECISION => self.set(PRECISION, &text, parse_precision, |this, p| this.settings.precision = p),
                 MEMORY => self.set(MEMORY, &text, parse_memory, |this, bytes| this.settings.memory = Some(bytes)),
                 DUMP => self.dump(&value),
@@ -108,7 +121,11 @@ impl MeshBuilder {
                 count => (0..count).map(Device::Cuda).collect(),
             },
         };
-        Mesh::start(&members, self.settings)
+        let parse = |(name, value): (&str, String)| {
+            let layout = strategy::parse(&value.trim().to_lowercase(), members.len());
+            layout.map_err(|remedy| Error::Setting { name: name.into(), value, remedy })
+        };
+        Mesh::start(&members, Settings { layout: self.strategy.map_or(Ok(None), parse)?, ..self.settings })
     }
 
     fn set<T>(mut self, name: &str, value: &str, parse: fn(&str) -> Parsed<T>, set: impl FnOnce(&mut Self, T)) -> Self {
@@ -153,8 +170,12 @@ fn parse_members(text: &str) -> Parsed<Vec<Device>> {
     Ok(members)
 }
 
-fn parse_strategy(text: &str) -> Parsed<()> {
-    if ["auto", "data"].contains(&text) { Ok(()) } else { Err("use auto or data".into()) }
+fn parse_switch(text: &str) -> Parsed<bool> {
+    match text {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => Err("use 1 or 0".into()),
+    }
 }
 
 fn parse_precision(text: &str) -> Parsed<Precision> {

@@ -23,8 +23,8 @@ struct State<T> {
     aborted: bool,
 }
 
-/// A collective's place in the common order, and the first member of the group.
-type Key = (Ticket, usize);
+/// A group, and how many collectives it started before. Members outside it may have sat out whole plans.
+type Key = (Arc<[usize]>, u64);
 
 struct Meeting<T> {
     /// By rank: the buffers, and the point from which they may be used.
@@ -50,25 +50,26 @@ impl<T> Board<T> {
         self.changed.notify_all();
     }
 
-    fn update(&self, key: Key, ranks: usize, change: impl FnOnce(&mut Meeting<T>)) {
+    fn update(&self, key: &Key, change: impl FnOnce(&mut Meeting<T>)) {
+        let ranks = key.0.len();
         let fresh = || Meeting { posts: (0..ranks).map(|_| None).collect(), done: Vec::new(), staying: ranks };
         let mut state = self.state.lock();
-        let meeting = state.meetings.entry(key).or_insert_with(fresh);
+        let meeting = state.meetings.entry(key.clone()).or_insert_with(fresh);
         change(meeting);
         if meeting.staying == 0 {
-            state.meetings.remove(&key);
+            state.meetings.remove(key);
         }
         self.changed.notify_all();
     }
 
     /// What `find` sees in the meeting. With `block` this waits until it sees something.
-    fn look<R>(&self, key: Key, block: bool, find: impl Fn(&Meeting<T>) -> Option<R>) -> Result<Option<R>, Error> {
+    fn look<R>(&self, key: &Key, block: bool, find: impl Fn(&Meeting<T>) -> Option<R>) -> Result<Option<R>, Error> {
         let mut state = self.state.lock();
         loop {
             if state.aborted {
                 return Err(Error::Aborted);
             }
-            match state.meetings.get(&key).and_then(&find) {
+            match state.meetings.get(key).and_then(&find) {
                 None if block => self.changed.wait(&mut state),
                 found => return Ok(found),
             }
@@ -81,22 +82,25 @@ pub struct Endpoint<S: Streams> {
     board: Arc<Board<S::Token>>,
     started: u64,
     /// Posted, with this rank's transfers still to do.
-    owed: VecDeque<(Key, Arc<Role<S::Work>>)>,
-    /// The first member and the size of the group of each collective in flight.
-    open: FxHashMap<Ticket, (usize, usize)>,
+    owed: VecDeque<(Ticket, Arc<Role<S::Work>>)>,
+    /// The collectives in flight.
+    open: FxHashMap<Ticket, Key>,
+    /// The latest key of each group.
+    groups: FxHashMap<Vec<usize>, Key>,
 }
 
 impl<S: Streams> Endpoint<S> {
     pub fn new(board: Arc<Board<S::Token>>) -> Self {
-        Self { board, started: 0, owed: VecDeque::new(), open: FxHashMap::default() }
+        Self { board, started: 0, owed: VecDeque::new(), open: FxHashMap::default(), groups: FxHashMap::default() }
     }
 
     /// Does the transfers whose ranks have all posted, and waits for the posts of those up to `needed`.
     /// Going in order is what lets members wait on their tickets in different orders without deadlock.
     fn advance(&mut self, streams: &mut S, needed: Option<Ticket>) -> Result<(), S::Error> {
-        while let Some((key, role)) = self.owed.front() {
+        while let Some((ticket, role)) = self.owed.front() {
+            let key = &self.open[ticket];
             let all = |meeting: &Meeting<S::Token>| meeting.posts.iter().cloned().collect::<Option<Vec<_>>>();
-            let Some(posts) = self.board.look(*key, Some(key.0) <= needed, all)? else { break };
+            let Some(posts) = self.board.look(key, Some(*ticket) <= needed, all)? else { break };
             for (_, ready) in &posts {
                 streams.wait(Stream::Exchange, ready)?;
             }
@@ -109,7 +113,7 @@ impl<S: Streams> Endpoint<S> {
                 unsafe { streams.transfer(work, &addresses)? };
             }
             let done = streams.arrive(Stream::Exchange)?;
-            self.board.update(*key, posts.len(), |meeting| meeting.done.push(done));
+            self.board.update(key, |meeting| meeting.done.push(done));
             self.owed.pop_front();
         }
         Ok(())
@@ -125,21 +129,22 @@ impl<S: Streams> Transport<S> for Endpoint<S> {
     ) -> Result<Ticket, S::Error> {
         let group = &role.bucket.group;
         let ticket = Ticket::take(&mut self.started);
-        let key = (ticket, group[0]);
+        let key = self.groups.entry(group.clone()).or_insert_with(|| (group[..].into(), 0));
+        key.1 += 1;
         let post = (buffers.into(), streams.arrive(Stream::Compute)?);
-        self.board.update(key, group.len(), |meeting| meeting.posts[role.rank] = Some(post));
-        self.owed.push_back((key, role.clone()));
-        self.open.insert(ticket, (group[0], group.len()));
+        self.board.update(key, |meeting| meeting.posts[role.rank] = Some(post));
+        self.owed.push_back((ticket, role.clone()));
+        self.open.insert(ticket, key.clone());
         self.advance(streams, None)?;
         Ok(ticket)
     }
 
     fn wait(&mut self, streams: &mut S, ticket: Ticket) -> Result<(), S::Error> {
-        let (first, ranks) = self.open.remove(&ticket).ok_or_else(|| ticket.unknown())?;
-        let key = (ticket, first);
         self.advance(streams, Some(ticket))?;
-        let done = self.board.look(key, true, |meeting| (meeting.done.len() == ranks).then(|| meeting.done.clone()))?;
-        self.board.update(key, ranks, |meeting| meeting.staying -= 1);
+        let key = self.open.remove(&ticket).ok_or_else(|| ticket.unknown())?;
+        let all_done = |meeting: &Meeting<S::Token>| (meeting.done.len() == key.0.len()).then(|| meeting.done.clone());
+        let done = self.board.look(&key, true, all_done)?;
+        self.board.update(&key, |meeting| meeting.staying -= 1);
         done.iter().flatten().try_for_each(|token| streams.wait(Stream::Compute, token))
     }
 }

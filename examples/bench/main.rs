@@ -1,6 +1,7 @@
-//! Times training steps as the peers in `benchmarks/` do, or transfers between the host and a mesh.
+//! Times training steps as the peers in `benchmarks/` do, transfers between the host and a mesh, or planning.
 
 mod peak;
+mod planning;
 mod training;
 mod transfer;
 
@@ -24,12 +25,15 @@ struct Args {
 enum Command {
     /// Times bulk uploads and reads
     Transfer(transfer::Args),
+    /// Times the planning of a large model for many members
+    Plan(planning::Args),
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
     cli::exit(match args.command {
         Some(Command::Transfer(args)) => transfer::run(args),
+        Some(Command::Plan(args)) => planning::run(args),
         None => training::run(args.training),
     })
 }

@@ -84,6 +84,15 @@ impl Graph {
         marked
     }
 
+    /// Marks the nodes that pass `test`, and all that is computed from them.
+    pub fn descendants(&self, test: impl Fn(NodeId, &Node) -> bool) -> Vec<bool> {
+        let mut marked = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.iter() {
+            marked.push(test(id, node) || node.inputs.iter().any(|input| marked[input.index()]));
+        }
+        marked
+    }
+
     /// The node under a chain of views.
     pub fn under_views(&self, mut id: NodeId) -> NodeId {
         while self[id].op.is_view() {
@@ -230,6 +239,11 @@ impl Einsum {
             extents[label as usize] = extent;
         }
         extents
+    }
+
+    /// A multiply and an add for each term.
+    pub fn flops(&self, lhs: &[usize], rhs: &[usize]) -> f64 {
+        self.extents(lhs, rhs).iter().fold(2.0, |flops, &extent| flops * extent as f64)
     }
 
     /// A label above all that are in use.

@@ -15,7 +15,7 @@ pub struct Grid(pub Vec<usize>);
 pub struct Axes(pub u32);
 
 impl Axes {
-    pub fn one(axis: usize) -> Self {
+    pub const fn one(axis: usize) -> Self {
         Self(1 << axis)
     }
 
@@ -25,6 +25,18 @@ impl Axes {
 
     pub fn is_empty(self) -> bool {
         self.0 == 0
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 }
 
@@ -36,6 +48,11 @@ impl Grid {
     /// The number of members along `axes`.
     pub fn extent(&self, axes: Axes) -> usize {
         self.along(axes).map(|(extent, _)| extent).product()
+    }
+
+    /// Those of `axes` that have more than one member.
+    pub fn among(&self, axes: Axes) -> Axes {
+        (0..self.0.len()).filter(|&a| axes.has(a) && self.0[a] > 1).map(Axes::one).fold(Axes::default(), Axes::with)
     }
 
     /// The position of `member` along `axes`.
@@ -131,7 +148,7 @@ impl Placement {
 
     /// Members whose shards together hold every element once.
     pub fn owners(&self, grid: &Grid) -> Vec<usize> {
-        grid.group(0, Axes(self.splits.iter().fold(0, |all, split| all | split.axes.0)))
+        grid.group(0, self.splits.iter().fold(Axes::default(), |all, split| all.with(split.axes)))
     }
 }
 

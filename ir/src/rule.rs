@@ -31,6 +31,14 @@ pub struct Cut {
     pub size: usize,
 }
 
+impl Cut {
+    /// Whether both can divide one op at once.
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        let before = |a: &Self, b: &Self| b.outer.is_multiple_of(a.outer * a.size);
+        self.factor != other.factor || before(self, other) || before(other, self)
+    }
+}
+
 /// The factors of one dimension with their extents, slowest first.
 type Dim = SmallVec<[(usize, usize); 2]>;
 
@@ -47,6 +55,8 @@ pub struct Rule {
     pub linear: bool,
     /// An operand that the result accumulates onto. It is partial whenever the result is.
     pub accumulator: Option<usize>,
+    /// The factor that an index looks up. A member's part of it is one range, so that an offset finds it.
+    indexed: Option<usize>,
 }
 
 impl Rule {
@@ -59,6 +69,7 @@ impl Rule {
             slots: shapes.iter().map(|shape| smallvec![Dim::new(); shape.len()]).collect(),
             linear: node.op.is_view() || matches!(node.op, Op::Map(MapOp::Add | MapOp::Sub | MapOp::Neg)),
             accumulator: None,
+            indexed: None,
         };
         if shapes.iter().any(|shape| shape.contains(&0)) {
             return rule;
@@ -103,6 +114,9 @@ impl Rule {
                 for (dim, &n) in out.iter().enumerate() {
                     rule.join(Factor::Free, n, aligned(dim, n).filter(|&(slot, _)| dim != *along || slot != 0));
                 }
+                // A member yields zero for the rows that it lacks.
+                rule.indexed = Some(rule.factors.len());
+                rule.join(Factor::Reduced(ReduceOp::Sum), shapes[0][*along], [(0, *along)]);
             }
             Op::Scatter(along, op) => {
                 for (dim, &n) in out.iter().enumerate().filter(|(dim, _)| dim != along) {
@@ -112,6 +126,8 @@ impl Rule {
                     rule.join(Factor::Reduced(*op), shapes[2][*along], [(1, *along), (2, *along)]);
                     rule.accumulator = Some(0);
                 }
+                rule.indexed = Some(rule.factors.len());
+                rule.join(Factor::Free, out[*along], [(0, *along), (result, *along)]);
             }
         }
         rule
@@ -125,12 +141,18 @@ impl Rule {
             let from = start.max(split.outer);
             let to = gcd(start * extent, end);
             let nested = [start, split.outer].iter().all(|&n| from.is_multiple_of(n)) && to.is_multiple_of(from);
-            if factor != WHOLE && nested && to > from {
-                return Some(Cut { factor, outer: from / start, size: to / from });
+            let cut = Cut { factor, outer: from / start, size: to / from };
+            if nested && to > from && self.allows(&cut) {
+                return Some(cut);
             }
             start *= extent;
         }
         None
+    }
+
+    /// Whether a cut that divides its factor can be made.
+    pub fn allows(&self, cut: &Cut) -> bool {
+        cut.factor != WHOLE && (cut.outer == 1 || self.indexed != Some(cut.factor))
     }
 
     /// How `cut` splits `slot` when it is dealt out along `axes`, if the slot has the factor.

@@ -30,8 +30,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("{:>12} {:>25} {:>25} {:>25}", "bytes", "upload and sync", "read", "read to fresh pages");
     let (sender, replies) = crossbeam_channel::unbounded();
     for bytes in [4, 64 << 10, 16 << 20, 1 << 30] {
-        let stored =
-            Stored { ty: Type::new(DType::U8, &[bytes]), placement: Placement::default(), grid: Grid(vec![1]) };
+        let stored = Stored {
+            ty: Type::new(DType::U8, &[bytes]),
+            placement: Placement::default(),
+            grid: Grid(vec![1]),
+            role: Default::default(),
+        };
         let data = Arc::new(vec![1; bytes]);
         let mut used = vec![2; bytes];
         let mut seconds = [[0.0; TRIES]; 3];

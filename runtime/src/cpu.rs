@@ -31,10 +31,11 @@ pub(crate) fn crew(members: usize, memory_cap: Option<usize>) -> Result<Crew, Er
         device: Device::Cpu,
         name: format!("{threads} thread{}", if threads == 1 { "" } else { "s" }),
         memory: memory_cap.unwrap_or_else(|| free_memory() / members),
+        workspace: 0,
     };
     let seat = |index| {
         let worker = Worker::spawn(index, threads, Cpu, Box::new(Endpoint::new(board.clone())), health.clone())?;
-        Ok(Seat { info: info.clone(), hardware: Arc::new(Cpu), workspace: 0, worker })
+        Ok(Seat { info: info.clone(), hardware: Arc::new(Cpu), worker })
     };
     Ok(Crew { seats: (0..members).map(seat).collect::<Result<_, Error>>()?, network: None, health })
 }

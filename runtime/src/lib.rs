@@ -4,6 +4,7 @@
 //! its collectives waited on. So memory is handed out and taken back on the calling thread, at once, while the
 //! work that uses it is still queued. Nothing here knows Burn's ops or how plans are chosen.
 
+mod cache;
 mod counters;
 mod cpu;
 mod cuda;
@@ -12,6 +13,8 @@ mod executable;
 mod host;
 mod member;
 mod memory;
+mod probe;
+mod relocate;
 mod runtime;
 mod tensor;
 mod threads;
@@ -25,5 +28,6 @@ pub use error::Error;
 pub use executable::Executable;
 pub use host::Sink;
 pub use member::{Device, MemberInfo};
+pub use probe::rates;
 pub use runtime::Runtime;
 pub use tensor::Tensor;

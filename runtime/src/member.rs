@@ -35,6 +35,8 @@ pub struct MemberInfo {
     pub name: String,
     /// The bytes that plans may use: the cap less the workspace.
     pub memory: usize,
+    /// The bytes that the member took for itself.
+    pub workspace: usize,
 }
 
 /// A routine as the [`Hardware`] that made it knows it.
@@ -101,8 +103,6 @@ pub(crate) trait Network: Send {
 pub(crate) struct Seat {
     pub info: MemberInfo,
     pub hardware: Arc<dyn Hardware>,
-    /// The bytes that the member took for itself, beyond `info.memory`.
-    pub workspace: usize,
     pub worker: Worker,
 }
 

@@ -46,7 +46,7 @@ impl Runtime {
         let memory =
             seats.clone().enumerate().map(|(index, seat)| Memory::new(index, &seat.info, seat.hardware.clone()));
         let memory: Vec<Memory> = memory.collect();
-        let pools = memory.iter().zip(seats.clone()).map(|(memory, seat)| (memory.pool().clone(), seat.workspace));
+        let pools = memory.iter().zip(seats.clone()).map(|(memory, seat)| (memory.pool().clone(), seat.info.workspace));
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             members: seats.map(|seat| seat.info.clone()).collect(),
@@ -78,7 +78,7 @@ impl Runtime {
         self.crew.health.check()?;
         validate::plan(&plan, self.members.len())?;
         let roles = executable::roles(&plan, self.crew.network.is_none());
-        for (index, seat) in self.crew.seats.iter().enumerate() {
+        for (index, seat) in self.crew.seats.iter().enumerate().take(roles.len()) {
             // A device takes the routines of all its members at once, so that they compile side by side.
             let sharers = (index..roles.len()).filter(|&member| self.members[member].device == seat.info.device);
             let routines = sharers.flat_map(|member| {
@@ -110,7 +110,7 @@ impl Runtime {
             return Err(Error::Invalid(format!("cannot upload {given} bytes to a tensor of {wanted}")));
         }
         let mut slices = Vec::new();
-        for member in 0..self.members.len() {
+        for member in 0..stored.grid.members() {
             slices.extend(self.allocate(member, &[stored.shard_bytes(member)], 0)?.0);
         }
         self.memory.iter().for_each(Memory::note_peak);

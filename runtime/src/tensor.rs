@@ -7,7 +7,7 @@ use burn_mesh_scheduler::Stored;
 
 use crate::memory::Slice;
 
-/// One counted slice per member. Its memory is free for other use as soon as the last clone is dropped.
+/// One counted slice per member of its grid. Its memory is free for other use as soon as the last clone is dropped.
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);
 
@@ -31,8 +31,9 @@ impl Tensor {
         self.0.runtime
     }
 
+    /// Empty for a member outside the tensor's grid.
     pub(crate) fn slice(&self, member: usize) -> &Slice {
-        &self.0.slices[member]
+        self.0.slices.get(member).unwrap_or(Slice::EMPTY)
     }
 }
 

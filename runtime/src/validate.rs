@@ -16,9 +16,9 @@ macro_rules! ensure {
 }
 
 pub(crate) fn stored(stored: &Stored, members: usize) -> Result<(), Error> {
-    let Stored { ty, placement, grid } = stored;
+    let Stored { ty, placement, grid, .. } = stored;
     let check = || {
-        ensure!(grid.members() == members, "its grid is not of {members} members");
+        ensure!((1..=members).contains(&grid.members()), "its grid is not within {members} members");
         ensure!(placement.partial.is_none(), "it is partial");
         let bytes = ty.shape.iter().try_fold(ty.dtype.size(), |bytes, &extent| bytes.checked_mul(extent));
         ensure!(bytes.is_some(), "it is too large");
@@ -36,13 +36,14 @@ pub(crate) fn stored(stored: &Stored, members: usize) -> Result<(), Error> {
 }
 
 pub(crate) fn plan(plan: &Plan, members: usize) -> Result<(), Error> {
-    if plan.programs.len() != members {
-        return Err(Error::Invalid(format!("a plan for {} members cannot run on {members}", plan.programs.len())));
+    let used = plan.programs.len();
+    if !(1..=members).contains(&used) || plan.outputs.iter().any(|output| output.grid.members() != used) {
+        return Err(Error::Invalid(format!("a plan for {used} members cannot make its outputs on {members}")));
     }
     plan.inputs.iter().chain(&plan.outputs).try_for_each(|tensor| stored(tensor, members))?;
     let buckets = plan.programs.iter().map(|program| collectives(program).map(bucket).collect()).collect();
     let checker = Checker { plan, buckets };
-    (0..members).try_for_each(|member| {
+    (0..used).try_for_each(|member| {
         let invalid = |problem| Error::Invalid(format!("the program of member {member} is malformed: {problem}"));
         checker.program(member).map_err(invalid)
     })

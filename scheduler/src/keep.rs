@@ -7,9 +7,10 @@ use burn_mesh_ir::{NodeId, Op};
 
 use crate::Request;
 use crate::fuse::worth_storing;
+use crate::recompute::{Recompute, repeatable};
 
 /// The nodes to store, in graph order. No recipe that remains needs a dying input.
-pub fn keep(request: &Request) -> Vec<NodeId> {
+pub fn keep(request: &Request, level: Recompute) -> Vec<NodeId> {
     let graph = &request.graph;
     let uses = graph.use_counts();
     let marks = |ids: &mut dyn Iterator<Item = &NodeId>| {
@@ -19,8 +20,12 @@ pub fn keep(request: &Request) -> Vec<NodeId> {
     };
     let live = marks(&mut graph.outputs.iter());
     let is_result = |id: &&NodeId| uses[id.index()] == 1 && !graph[**id].op.is_view();
-    let mut required = marks(&mut graph.outputs.iter().filter(is_result).chain(&request.read));
-    let stored = worth_storing(graph, required.clone());
+    let asked = || request.read.iter().chain(request.pins.iter().map(|(id, _)| id));
+    let mut required = marks(&mut graph.outputs.iter().filter(is_result).chain(asked()));
+    let mut stored = worth_storing(graph, required.clone());
+    for (i, is_repeatable) in repeatable(graph, level).into_iter().enumerate() {
+        stored[i] &= required[i] || !is_repeatable;
+    }
 
     // A recipe over something that is going away is an update of state, and would grow with each step.
     let mut pins = marks(&mut request.stale.iter());
@@ -49,7 +54,8 @@ pub fn keep(request: &Request) -> Vec<NodeId> {
             needed[input.index()] |= needed[i] && !is_kept;
         }
     }
-    kept.extend(request.read.filter(|&read| graph[read].inputs.is_empty()));
+    kept.extend(asked().filter(|&&id| graph[id].inputs.is_empty()));
     kept.sort_unstable();
+    kept.dedup();
     kept
 }

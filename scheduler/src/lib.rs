@@ -4,25 +4,39 @@
 //! equal requests give equal plans in any process.
 
 mod arena;
+mod choose;
+mod cost;
 mod fuse;
 mod guard;
+#[cfg(test)]
+mod interpret;
 mod keep;
+mod layout;
 mod localize;
 mod memory;
 mod order;
 mod plan;
 mod precision;
+mod prepare;
 mod print;
 mod program;
 mod rebuild;
+mod recompute;
+mod report;
 mod request;
 mod reshard;
 mod schedule;
 mod shard;
 mod simplify;
 mod state;
+mod trial;
+mod watch;
 
+pub use cost::Rates;
 pub use guard::Fault;
+pub use layout::Layout;
 pub use plan::*;
-pub use request::{Input, Precision, Request, Settings};
-pub use schedule::{Outcome, Schedule, schedule};
+pub use report::Report;
+pub use request::{Input, Pin, Precision, Request, Room, Settings};
+pub use schedule::{Outcome, Refusal, Schedule, explain, schedule};
+pub use watch::{Watch, unwatched};

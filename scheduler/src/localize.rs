@@ -1,15 +1,15 @@
 //! From the sharded graph to the graph of one member: its shards' shapes, and real collectives.
 
-use burn_mesh_ir::{Builder, CollectiveKind, Graph, Grid, Node, NodeId, Op, Shape, Split, Type};
+use burn_mesh_ir::{Builder, CollectiveKind, DType, Graph, Grid, MapOp, Node, NodeId, Number, Op, Shape, Split, Type};
 
 use crate::order::Turn;
 use crate::reshard::Reshard;
 use crate::shard::Sharded;
 use crate::simplify::Simplifier;
 
-pub fn localize(sharded: &Sharded, turns: &[Turn], grid: &Grid, member: usize) -> Graph {
+pub fn localize(sharded: &Sharded, turns: &[Turn], member: usize) -> Graph {
     let local = vec![NodeId(u32::MAX); sharded.graph.nodes.len()];
-    let mut localizer = Localizer { sharded, grid, member, new: Simplifier::default(), local };
+    let mut localizer = Localizer { sharded, grid: &sharded.grid, member, new: Simplifier::default(), local };
     for (position, turn) in turns.iter().enumerate() {
         match turn {
             Turn::Compute(id) => localizer.local[id.index()] = localizer.compute(*id),
@@ -36,7 +36,7 @@ impl Localizer<'_> {
     fn compute(&mut self, id: NodeId) -> NodeId {
         let node = &self.sharded.graph[id];
         let (dtype, shape) = (node.ty.dtype, self.shape(id));
-        let inputs: smallvec::SmallVec<_> = node.inputs.iter().map(|input| self.local[input.index()]).collect();
+        let mut inputs: smallvec::SmallVec<_> = node.inputs.iter().map(|input| self.local[input.index()]).collect();
         match self.sharded.reshard(id) {
             Some(Reshard::Slice(split)) => {
                 let [before, after] = self.around(node.inputs[0], &split);
@@ -53,9 +53,23 @@ impl Localizer<'_> {
                     let (whole, local) = (&self.sharded.graph[node.inputs[0]].ty.shape, self.shape(node.inputs[0]));
                     (0..spans.len()).for_each(|d| spans[d].start = spans[d].start * local[d] / whole[d].max(1));
                 }
+                if let Op::Gather(dim) | Op::Scatter(dim, _) = op {
+                    inputs[1] = self.own_rows(inputs[1], node.inputs[0], dim);
+                }
                 self.new.add(Node { op, inputs, ty: Type { dtype, shape } })
             }
         }
+    }
+
+    /// An index into this member's part of `table`. The rows of other members then lie out of range.
+    fn own_rows(&mut self, index: NodeId, table: NodeId, dim: usize) -> NodeId {
+        let Some(split) = self.sharded.placements[table.index()].splits.iter().find(|split| split.dim == dim) else {
+            return index;
+        };
+        let rows = self.sharded.graph[table].ty.shape[dim] / split.size;
+        let start = self.grid.share(self.member, split.axes, split.size).start * rows;
+        let index = self.new.cast(index, DType::I64);
+        self.new.map_with(MapOp::Sub, index, Number::Int(start as i64))
     }
 
     /// A bucket's collectives stand side by side, each with the exchanged factor as its leading dimension.

@@ -1,13 +1,17 @@
-//! Orders a sharded graph: work stays as the program wrote it, and reductions leave in buckets as soon as
-//! their operands exist, so that they run beside the rest of backward.
+//! Orders a sharded graph. Work stays as the program wrote it, with three exceptions. Gradients leave in buckets
+//! as soon as they exist, so they travel beside the rest of backward. Weights arrive in buckets, one ahead of their
+//! use. And what needs no product, such as a weight's cast, waits until it is wanted, so it holds no memory before.
 
-use burn_mesh_ir::{Axes, CollectiveKind, NodeId};
+use burn_mesh_ir::{Axes, CollectiveKind, NodeId, Op};
+use rustc_hash::FxHashMap;
 
 use crate::reshard::Reshard;
-use crate::shard::Sharded;
+use crate::shard::{Analysis, Sharded};
 
-/// A bucket is sent once it holds this much, or a quarter of all that is reduced if that is less.
+/// A bucket is full at this size.
 const BUCKET_BYTES: usize = 32 << 20;
+/// It is also full at this fraction of all that goes its way, with and without `overlap`.
+const BUCKETS: [usize; 2] = [16, 256];
 
 /// What happens next, on every member.
 pub enum Turn {
@@ -16,87 +20,164 @@ pub enum Turn {
     Bucket(Vec<NodeId>),
 }
 
+impl Turn {
+    pub fn nodes(&self) -> &[NodeId] {
+        match self {
+            Self::Compute(id) => std::slice::from_ref(id),
+            Self::Bucket(ids) => ids,
+        }
+    }
+}
+
+type Lane = (CollectiveKind, Axes);
+
 struct Open {
-    key: (CollectiveKind, Axes),
+    lane: Lane,
     nodes: Vec<NodeId>,
     bytes: usize,
 }
 
+/// Gathers that can start at any time, and the next such bucket of the lane.
+struct Fetch {
+    nodes: Vec<NodeId>,
+    bytes: usize,
+    next: Option<usize>,
+}
+
 struct Orderer<'a> {
+    analysis: &'a Analysis,
     sharded: &'a Sharded,
     turns: Vec<Turn>,
     done: Vec<bool>,
     open: Vec<Open>,
     /// For each node, the reductions of it.
     reductions: Vec<Vec<NodeId>>,
-    limit: usize,
+    limits: FxHashMap<Lane, usize>,
 }
 
-/// `urgent` are the nodes that the host waits for.
-pub fn order(sharded: &Sharded, urgent: &[NodeId]) -> Vec<Turn> {
+/// `urgent` are the outputs that the host waits for. Without `overlap` nothing is fetched ahead, which saves memory.
+pub fn order(analysis: &Analysis, sharded: &Sharded, urgent: &[usize], overlap: bool) -> Vec<Turn> {
     let graph = &sharded.graph;
-    let mut reductions = vec![Vec::new(); graph.nodes.len()];
-    let mut total = 0;
-    for id in graph.ids() {
-        if matches!(sharded.reshard(id), Some(Reshard::Exchange(kind, ..)) if kind != CollectiveKind::AllGather) {
-            reductions[graph[id].inputs[0].index()].push(id);
-            total += graph[id].ty.bytes();
+    let is_eager = graph.descendants(|id, node| matches!(node.op, Op::Dot(_)) || sharded.lane(id).is_some());
+    let mut is_output = vec![false; graph.nodes.len()];
+    graph.outputs.iter().for_each(|output| is_output[output.index()] = true);
+    let (done, reductions) = (vec![false; graph.nodes.len()], vec![Vec::new(); graph.nodes.len()]);
+    let mut orderer =
+        Orderer { analysis, sharded, turns: vec![], done, open: vec![], reductions, limits: FxHashMap::default() };
+    for (id, lane) in graph.ids().filter_map(|id| Some((id, sharded.lane(id)?))) {
+        *orderer.limits.entry(lane).or_default() += sharded.exchanged_bytes(id);
+        if lane.0 != CollectiveKind::AllGather {
+            orderer.reductions[graph[id].inputs[0].index()].push(id);
         }
     }
-    let (done, limit) = (vec![false; graph.nodes.len()], BUCKET_BYTES.min(total / 4));
-    let mut orderer = Orderer { sharded, turns: vec![], done, open: vec![], reductions, limit };
+    orderer.limits.values_mut().for_each(|total| *total = BUCKET_BYTES.min(*total / BUCKETS[usize::from(!overlap)]));
+
+    let (mut fetches, fetch_of) = orderer.fetches(&is_eager);
     for (id, node) in graph.iter() {
-        if orderer.done[id.index()] {
-            continue;
-        }
-        node.inputs.iter().for_each(|&input| orderer.finish(input));
-        match sharded.reshard(id) {
-            Some(Reshard::Exchange(CollectiveKind::AllGather, ..)) => orderer.enqueue(id),
-            Some(Reshard::Exchange(..)) => {}
-            _ => {
-                orderer.turns.push(Turn::Compute(id));
-                orderer.completed(id);
+        if let Some(&at) = fetch_of.get(&id) {
+            for at in [Some(at), fetches[at].next.filter(|_| overlap)].into_iter().flatten() {
+                let nodes = std::mem::take(&mut fetches[at].nodes);
+                nodes.iter().for_each(|&gather| orderer.need(graph[gather].inputs[0]));
+                orderer.send(nodes);
             }
+        } else if let Some((kind, _)) = sharded.lane(id) {
+            orderer.need(node.inputs[0]);
+            if kind == CollectiveKind::AllGather {
+                orderer.enqueue(id);
+            }
+        } else if is_eager[id.index()] || is_output[id.index()] {
+            orderer.need(id);
         }
-        for &wanted in urgent {
-            orderer.finish(wanted);
-        }
+        urgent.iter().map(|&output| graph.outputs[output]).filter(|&x| x == id).for_each(|x| orderer.need(x));
     }
-    graph.outputs.iter().for_each(|&output| orderer.finish(output));
+    graph.outputs.iter().for_each(|&output| orderer.need(output));
     orderer.turns
 }
 
+impl Sharded {
+    fn lane(&self, id: NodeId) -> Option<Lane> {
+        if let Some(Reshard::Exchange(kind, axes, _)) = self.reshard(id) { Some((kind, axes)) } else { None }
+    }
+
+    /// The size of the larger side of a reshard.
+    pub fn exchanged_bytes(&self, id: NodeId) -> usize {
+        self.bytes(id).max(self.bytes(self.graph[id].inputs[0]))
+    }
+}
+
 impl Orderer<'_> {
+    /// The buckets of the gathers whose operands wait for nothing, and the bucket of each gather.
+    fn fetches(&self, is_eager: &[bool]) -> (Vec<Fetch>, FxHashMap<NodeId, usize>) {
+        let (mut fetches, mut fetch_of) = (Vec::<Fetch>::new(), FxHashMap::default());
+        let mut latest: FxHashMap<Lane, usize> = FxHashMap::default();
+        for (id, node) in self.sharded.graph.iter() {
+            let Some(lane @ (CollectiveKind::AllGather, _)) = self.sharded.lane(id) else { continue };
+            if is_eager[node.inputs[0].index()] {
+                continue;
+            }
+            let bytes = self.sharded.bytes(id);
+            if latest.get(&lane).is_none_or(|&at| fetches[at].bytes + bytes > self.limits[&lane]) {
+                if let Some(full) = latest.insert(lane, fetches.len()) {
+                    fetches[full].next = Some(fetches.len());
+                }
+                fetches.push(Fetch { nodes: vec![], bytes: 0, next: None });
+            }
+            let at = latest[&lane];
+            fetches[at].nodes.push(id);
+            fetches[at].bytes += bytes;
+            fetch_of.insert(id, at);
+        }
+        (fetches, fetch_of)
+    }
+
+    /// Does all that `id` still waits for.
+    fn need(&mut self, id: NodeId) {
+        let mut stack = vec![id];
+        while let Some(&id) = stack.last() {
+            let missing = self.sharded.graph[id].inputs.iter().find(|input| !self.done[input.index()]);
+            if self.done[id.index()] {
+                stack.pop();
+            } else if let Some(&input) = missing {
+                stack.push(input);
+            } else if let Some(at) =
+                self.sharded.lane(id).and_then(|lane| self.open.iter().position(|o| o.lane == lane))
+            {
+                let nodes = self.open.remove(at).nodes;
+                self.send(nodes);
+            } else {
+                self.turns.push(Turn::Compute(id));
+                self.completed(id);
+            }
+        }
+    }
+
     fn completed(&mut self, id: NodeId) {
         self.done[id.index()] = true;
         std::mem::take(&mut self.reductions[id.index()]).into_iter().for_each(|reduction| self.enqueue(reduction));
     }
 
     fn enqueue(&mut self, id: NodeId) {
-        let Some(Reshard::Exchange(kind, axes, _)) = self.sharded.reshard(id) else { return };
-        let at = self.open.iter().position(|open| open.key == (kind, axes)).unwrap_or_else(|| {
-            self.open.push(Open { key: (kind, axes), nodes: vec![], bytes: 0 });
+        let Some(lane) = self.sharded.lane(id) else { return };
+        // The next layer waits for an activation, so it leaves alone and at once.
+        if self.analysis.is_activation(self.sharded.origins[id.index()]) {
+            return self.send(vec![id]);
+        }
+        let at = self.open.iter().position(|open| open.lane == lane).unwrap_or_else(|| {
+            self.open.push(Open { lane, nodes: vec![], bytes: 0 });
             self.open.len() - 1
         });
         self.open[at].nodes.push(id);
-        self.open[at].bytes += self.sharded.graph[id].ty.bytes();
-        if self.open[at].bytes >= self.limit {
-            self.send(at);
+        self.open[at].bytes += self.sharded.exchanged_bytes(id);
+        if self.open[at].bytes >= self.limits[&lane] {
+            let nodes = self.open.remove(at).nodes;
+            self.send(nodes);
         }
     }
 
-    /// Sends the bucket that `id` waits in, if any.
-    fn finish(&mut self, id: NodeId) {
-        if !self.done[id.index()]
-            && let Some(at) = self.open.iter().position(|open| open.nodes.contains(&id))
-        {
-            self.send(at);
+    fn send(&mut self, nodes: Vec<NodeId>) {
+        if !nodes.is_empty() {
+            self.turns.push(Turn::Bucket(nodes.clone()));
+            nodes.into_iter().for_each(|id| self.completed(id));
         }
-    }
-
-    fn send(&mut self, at: usize) {
-        let nodes = self.open.remove(at).nodes;
-        self.turns.push(Turn::Bucket(nodes.clone()));
-        nodes.into_iter().for_each(|id| self.completed(id));
     }
 }

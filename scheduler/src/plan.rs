@@ -1,6 +1,6 @@
 //! What the scheduler hands to the runtime: one straight-line program per member.
 
-use burn_mesh_ir::{CollectiveKind, DType, Grid, Number, Placement, Type};
+use burn_mesh_ir::{CollectiveKind, DType, Grid, Number, Placement, Split, Type};
 use burn_mesh_kernel::{Kernel, Matmul, Scatter};
 
 /// Every buffer, and every temporary in the arena, starts at a multiple of this many bytes.
@@ -12,13 +12,39 @@ pub struct Stored {
     /// The whole tensor's shape, and the type of the elements in memory.
     pub ty: Type,
     pub placement: Placement,
+    /// It covers the first members of the mesh. The others hold nothing.
     pub grid: Grid,
+    pub role: Role,
+}
+
+/// What plans have learnt about a tensor. It carries that to the next plan, which may see only part of a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Optimizer state, a gradient, or something that has not been used yet.
+    #[default]
+    Other,
+    /// It has the batch as this factor, whether or not that is split.
+    Batch(Split),
+    /// The same for every sample. It is `trained` once an update has written it.
+    Weight { trained: bool },
 }
 
 impl Stored {
     pub fn shard_bytes(&self, member: usize) -> usize {
+        if member >= self.grid.members() {
+            return 0;
+        }
         let shape = self.placement.local_shape(&self.ty.shape, &self.grid, member);
         Type { dtype: self.ty.dtype, shape }.bytes()
+    }
+
+    /// Whether every member already has the shard that `other` asks of it.
+    pub fn serves_as(&self, other: &Self) -> bool {
+        let cuts = |stored: &Self| {
+            let cut = |split: &Split| (split.dim, split.outer, split.size, stored.grid.group(0, split.axes));
+            stored.placement.splits.iter().map(cut).collect::<Vec<_>>()
+        };
+        self == other || self.grid.members() >= other.grid.members() && cuts(self) == cuts(other)
     }
 }
 
@@ -26,7 +52,7 @@ impl Stored {
 pub struct Plan {
     pub inputs: Vec<Stored>,
     pub outputs: Vec<Stored>,
-    /// By member. All start the same collectives in the same order.
+    /// For the first members of the mesh, as many as the grid has. All start the same collectives in the same order.
     pub programs: Vec<Program>,
 }
 

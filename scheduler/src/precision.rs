@@ -1,24 +1,34 @@
 //! `bf16` as a rewrite of the data flow, so that the numbers are the same wherever cuts and fusion fall.
 
-use burn_mesh_ir::{Builder, DType, Einsum, Graph, Op};
+use burn_mesh_ir::{Builder, DType, Einsum, Graph, MapOp, Op};
 
 use crate::rebuild::rebuild;
 use crate::simplify::widened;
 
 /// Rounds the operands and the result of every `f32` product. Those are the tensors that fusion stores.
+///
+/// A sum of such results is one longer product, and is rounded as one. So members exchange it as `bf16`.
 pub fn products_in_bf16(graph: &Graph) -> Graph {
     let mut new = Graph::default();
-    new.outputs = rebuild(graph, |_, mut node| {
-        let Op::Dot(einsum) = &node.op else { return new.add(node) };
-        if node.ty.dtype != DType::F32 {
+    let mut is_rounded = vec![false; graph.nodes.len()];
+    new.outputs = rebuild(graph, |id, mut node| {
+        let of_rounded = graph[id].inputs.iter().all(|input| is_rounded[input.index()]);
+        is_rounded[id.index()] = match &node.op {
+            _ if node.ty.dtype != DType::F32 => false,
+            Op::Dot(einsum) => !sums_over_samples(einsum),
+            Op::Map(MapOp::Add) | Op::Reshape | Op::Permute(_) => of_rounded,
+            _ => false,
+        };
+        let is_product = matches!(node.op, Op::Dot(_)) && node.ty.dtype == DType::F32;
+        if !is_product && (!is_rounded[id.index()] || node.op.is_view()) {
             return new.add(node);
         }
-        if !sums_over_samples(einsum) {
+        if is_rounded[id.index()] {
             node.ty.dtype = DType::BF16;
         }
         node.inputs.iter_mut().for_each(|input| *input = new.cast(*input, DType::BF16));
-        let product = new.add(node);
-        new.cast(product, DType::F32)
+        let result = new.add(node);
+        new.cast(result, DType::F32)
     });
     new
 }

@@ -14,9 +14,10 @@ pub fn program(
     dying: &[Option<usize>],
     replaced: &[Option<usize>],
     urgent: &[usize],
+    overlap: bool,
 ) -> Program {
     let outputs = &fused.graph.outputs;
-    let ends = ends(&fused, &urgent.iter().map(|&output| outputs[output]).collect::<Vec<_>>());
+    let ends = ends(&fused, &urgent.iter().map(|&output| outputs[output]).collect::<Vec<_>>(), overlap);
     let memory = plan_memory(&fused, &ends, dying, replaced);
     let address = |place: &Place| {
         let start = memory.addresses[&place.node];
@@ -68,18 +69,20 @@ pub fn program(
     Program { takes_over: memory.takes_over, arena_bytes: memory.arena_bytes, routines, steps }
 }
 
-/// For each task, the last task that it may run beside. A collective runs until its result is read.
-fn ends(fused: &Fused, urgent: &[NodeId]) -> Vec<usize> {
+/// For each task, the last task that it may run beside. A collective runs until its result is read, or until the
+/// next of its kind starts, which bounds the memory that is in flight.
+fn ends(fused: &Fused, urgent: &[NodeId], overlap: bool) -> Vec<usize> {
     let mut first_read: FxHashMap<NodeId, usize> = FxHashMap::default();
+    let mut next_start = FxHashMap::default();
     let mut ends: Vec<usize> = (0..fused.tasks.len()).collect();
-    for (step, task) in fused.tasks.iter().enumerate().rev() {
-        if let Task::Exchange { parts, .. } = task {
-            let due = parts.iter().map(|part| part.target.node).map(|result| match first_read.get(&result) {
-                _ if urgent.contains(&result) => step,
-                Some(read) => read - 1,
-                None => fused.tasks.len() - 1,
+    for (step, task) in fused.tasks.iter().enumerate().rev().filter(|_| overlap) {
+        if let Task::Exchange { kind, axes, parts } = task {
+            let next = next_start.insert((kind, axes), step).unwrap_or(fused.tasks.len());
+            let reads = parts.iter().map(|part| part.target.node).filter_map(|result| match urgent.contains(&result) {
+                true => Some(step + 1),
+                false => first_read.get(&result).copied(),
             });
-            ends[step] = due.min().unwrap_or(step);
+            ends[step] = reads.fold(next, usize::min) - 1;
         }
         first_read.extend(task.places().iter().filter(|place| !place.written).map(|place| (place.node, step)));
     }

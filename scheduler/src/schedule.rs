@@ -1,17 +1,15 @@
-//! The passes, in order.
+//! From a request to a plan, or to the reason why there is none.
 
-use burn_mesh_ir::{Graph, Grid, NodeId, Op, Placement, Type};
+use burn_mesh_ir::NodeId;
 
-use crate::guard::{Fault, guard};
-use crate::order::order;
-use crate::precision::{narrow_outputs, products_in_bf16};
-use crate::rebuild::prune;
-use crate::simplify::simplify;
-use crate::{Input, Plan, Precision, Request, Settings, Stored, fuse, keep, localize, program, shard, state};
+use crate::choose::choose;
+use crate::watch::{Watch, show, unwatched};
+use crate::{Pin, Plan, Report, Request, Role, Room, Settings};
 
 /// A plan, and what its inputs and outputs mean to the trace.
 ///
-/// The plan's inputs are the request's and then the fault word.
+/// The plan's inputs are the request's, and then the fault word if it needs that. It may want them elsewhere than
+/// they lie.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     pub plan: Plan,
@@ -19,6 +17,7 @@ pub struct Schedule {
     pub results: Vec<Outcome>,
     /// The output that holds the new fault word, if the plan checks an index.
     pub fault: Option<usize>,
+    pub report: Report,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,63 +26,37 @@ pub struct Outcome {
     pub node: NodeId,
     /// It is wrong if the fault word is set.
     pub doubtful: bool,
+    /// Its own, or that of the input which it replaces.
+    pub pin: Option<Pin>,
 }
 
-/// Plans a request. `watch` is shown each graph on the way, under the name of the pass that made it.
-pub fn schedule(request: &Request, settings: &Settings, watch: &mut dyn FnMut(&str, &Graph)) -> Schedule {
-    let mut pass = |name: &str, graph: Graph| {
-        debug_assert_eq!(burn_mesh_ir::check(&graph).err().map(|error| error.to_string()), None, "after {name}");
-        watch(name, &graph);
-        graph
-    };
-    let kept = keep::keep(request);
-    let read = request.read.and_then(|read| kept.iter().position(|&node| node == read));
-    let graph = pass("keep", prune(&Graph { nodes: request.graph.nodes.clone(), outputs: kept.clone() }));
-    let replaced = state::replaced_inputs(&graph, &request.inputs);
-    let guarded = guard(&graph, &request.inputs, &replaced, read.map(|read| graph.outputs[read]));
-    let fault = guarded.raises.then_some(kept.len());
-    let mut graph = pass("simplify", simplify(&simplify(&guarded.graph)));
-    if settings.precision == Precision::Bf16 {
-        graph = simplify(&products_in_bf16(&graph));
-        narrow_outputs(&mut graph, read);
-        graph = pass("precision", prune(&graph));
-    }
+/// No plan fits.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// Of the plan that came nearest.
+    pub report: Report,
+    /// If the request updates weights: each node that replaces state, with the slot of that state.
+    pub updates: Vec<(NodeId, usize)>,
+}
 
-    let word = Input { ty: Fault::word(), placement: Some(Placement::default()), dying: false, doubtful: false };
-    let inputs: Vec<Input> = request.inputs.iter().cloned().chain([word]).collect();
-    let mut is_state = vec![false; inputs.len()];
-    replaced.iter().flatten().for_each(|&slot| is_state[slot] = true);
-    let grid = Grid(vec![settings.members]);
-    let mut sharded = shard::shard(&graph, &inputs, &is_state, &grid);
-    sharded.graph = pass("shard", sharded.graph);
-    let urgent: Vec<usize> = read.into_iter().flat_map(|read| [Some(read), fault]).flatten().collect();
-    let turns = order(&sharded, &urgent.iter().map(|&output| sharded.graph.outputs[output]).collect::<Vec<_>>());
-
-    let stored =
-        |ty: &Type, placement: &Placement| Stored { ty: ty.clone(), placement: placement.clone(), grid: grid.clone() };
-    let mut plan_inputs: Vec<_> =
-        inputs.iter().map(|x| stored(&x.ty, &x.placement.clone().unwrap_or_default())).collect();
-    for (id, node) in sharded.graph.iter() {
-        if let Op::Input(slot) = node.op {
-            plan_inputs[slot as usize].placement = sharded.placements[id.index()].clone();
-        }
+pub fn schedule(request: &Request, settings: &Settings, room: Room, watch: Watch) -> Result<Schedule, Box<Refusal>> {
+    let choice = choose(request, settings, room, watch);
+    let (report, trial) = (Report::new(&choice, settings, room), choice.trial);
+    let (prepared, sharded) = (&trial.prepared, &trial.sharded);
+    if !choice.fits {
+        let trains = sharded.outputs.iter().any(|output| output.role == Role::Weight { trained: true });
+        let replacing = prepared.results.iter().zip(&prepared.analysis.replaced).filter(|_| trains);
+        let updates = replacing.filter_map(|(result, slot)| Some((result.node, (*slot)?))).collect();
+        return Err(Box::new(Refusal { report, updates }));
     }
-    let outputs =
-        sharded.graph.outputs.iter().map(|&id| stored(&sharded.graph[id].ty, &sharded.placements[id.index()]));
-    let programs = (0..grid.members()).map(|member| {
-        let local = pass("localize", localize::localize(&sharded, &turns, &grid, member));
-        let dying: Vec<_> =
-            inputs.iter().zip(&plan_inputs).map(|(x, at)| x.dying.then(|| at.shard_bytes(member))).collect();
-        program::program(
-            fuse::fuse(&local, settings.precision == Precision::Tf32),
-            &grid,
-            member,
-            &dying,
-            &replaced,
-            &urgent,
-        )
-    });
-    let plan = Plan { programs: programs.collect(), outputs: outputs.collect(), inputs: plan_inputs };
-    let results = kept.into_iter().zip(guarded.doubtful).map(|(node, doubtful)| Outcome { node, doubtful }).collect();
-    Schedule { plan, results, fault }
+    show(watch, "shard", &sharded.graph);
+    let others = (1..trial.layout.members()).map(|member| trial.program_of(member, settings));
+    let programs = trial.program.clone().into_iter().chain(others).collect();
+    let plan = Plan { programs, inputs: sharded.inputs.clone(), outputs: sharded.outputs.clone() };
+    Ok(Schedule { plan, results: prepared.results.clone(), fault: prepared.fault, report })
+}
+
+/// What `schedule` would choose. It builds only one member's program, so the size of the mesh hardly matters.
+pub fn explain(request: &Request, settings: &Settings, room: Room) -> Report {
+    Report::new(&choose(request, settings, room, &mut unwatched), settings, room)
 }

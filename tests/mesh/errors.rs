@@ -48,7 +48,7 @@ fn a_bad_token_leaves_the_weights_as_they_were(layout: Layout) {
     let before = training.weights();
 
     // Only the member with the last sequence meets it.
-    let Batch { inputs, targets } = task.batch(3, &device);
+    let Batch { inputs, targets } = task.windows(3, &device);
     let mut inputs = inputs.into_data().convert::<i32>();
     *inputs.as_mut_slice::<i32>().unwrap().last_mut().unwrap() = 1000;
     let loss = training.model().loss(Batch { inputs: Tensor::from_data(inputs, &device), targets });

@@ -3,13 +3,20 @@
 //! `cargo test --workspace --test mesh -- --ignored` runs the same scenarios on a CUDA GPU.
 
 mod bulk;
+mod caps;
+mod clipping;
 mod errors;
+mod explaining;
+mod inference;
 mod lifetime;
 mod memory;
+mod pins;
+mod plans;
 mod precision;
 mod programs;
 mod random;
 mod reading;
 mod settings;
 mod sharding;
+mod traffic;
 mod training;

@@ -12,7 +12,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
 use burn_mesh_tests::training::Training;
 
-scenarios!(FEW_CPUS:
+scenarios!(SOME_CPUS:
     the_loss_may_be_read_before_backward,
     the_loss_may_be_read_after_the_step,
     the_loss_may_be_read_every_tenth_step,
@@ -44,13 +44,7 @@ fn settles(layout: Layout, round: impl Fn(&mut Training<Language>) -> Vec<f64>) 
 }
 
 fn the_loss_may_be_read_before_backward(layout: Layout) {
-    let step = |training: &mut Training<Language>| {
-        let loss = training.forward();
-        let value = scalar(loss.clone());
-        training.update(&loss);
-        value
-    };
-    settles(layout, |training| (0..STEPS).map(|_| step(training)).collect());
+    settles(layout, |training| training.early_losses(STEPS));
 }
 
 fn the_loss_may_be_read_after_the_step(layout: Layout) {

@@ -28,6 +28,25 @@ fn a_misspelt_strategy_is_quoted_beside_the_choices() {
 }
 
 #[test]
+fn degrees_that_do_not_suit_the_mesh_are_refused_with_the_cause() {
+    for (strategy, cause) in [
+        ("fsdp=2,tensor=4", "multiply to 8, and the mesh has 4"),
+        ("fsdp=2", "multiply to 2"),
+        ("fsdp,tensor=3", "multiply to 3"),
+        ("fsdp,tensor", "all but one"),
+        ("data=2,data=2", "once"),
+        ("data=0", "above zero"),
+        ("data=-4", "above zero"),
+        ("zero=2,fsdp=2", "one of them"),
+        ("auto,data=4", "fsdp=2,tensor=2"),
+        ("data=4,", "fsdp=2,tensor=2"),
+    ] {
+        assert_refused(Mesh::builder().strategy(strategy).members("cpu*4").build(), &[strategy, cause]);
+    }
+    assert_usable(&OpenMesh::new(Mesh::builder().strategy(" FSDP , Tensor = 2 ").members("cpu*4")).device());
+}
+
+#[test]
 fn a_gpu_that_cannot_be_reached_is_one_error() {
     alone((), &[NO_GPUS], || assert_refused(Mesh::builder().members("cuda:0").build(), &["cuda"]));
 }
@@ -39,6 +58,7 @@ fn a_misspelt_value_names_its_variable() {
         ("BURN_MESH_STRATEGY", "dtaa"),
         ("BURN_MESH_PRECISION", "bf61"),
         ("BURN_MESH_MEMORY", "plenty"),
+        ("BURN_MESH_EXPLAIN", "please"),
     ] {
         alone(variable, &[variable], || assert_refused(Mesh::auto(), &[&name.to_lowercase(), value]));
     }

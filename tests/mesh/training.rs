@@ -1,5 +1,8 @@
 //! Training gives flex's numbers.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use burn::optim::SgdConfig;
 use burn::prelude::*;
 use burn_mesh_examples::presets::{GPT_TINY, LLAMA_TINY, Size};
@@ -9,46 +12,58 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::{Classify, Language, MLP, Task};
 use burn_mesh_tests::training::Training;
 
-scenarios!(CPUS:
-    a_gpt_trains_as_on_flex,
-    a_llama_trains_as_on_flex,
-    an_mlp_trains_as_on_flex,
-    micro_batches_add_up_to_the_whole_batch,
-);
+scenarios!(STRATEGIES: a_gpt_trains_as_on_flex, a_llama_trains_as_on_flex, an_mlp_trains_as_on_flex);
+scenarios!(CPUS: any_batch_trains_as_on_flex, micro_batches_add_up_to_the_whole_batch);
 
-/// Even on every mesh, uneven on every mesh, fewer than the members, and one.
-const BATCHES: [usize; 4] = [12, 5, 2, 1];
+/// Every layout of a scenario is held against the same run on flex.
+fn trains_as_on_flex<T: Task>(layout: Layout, task: T) {
+    type Outcome = (Vec<f64>, Vec<Vec<f64>>);
+    static EXPECTED: Mutex<BTreeMap<String, Outcome>> = Mutex::new(BTreeMap::new());
+    let train = |device| {
+        let mut training = Training::new(task, device);
+        (training.losses(20), training.weights())
+    };
+    let name = format!("{task:?}");
+    let expected = EXPECTED.lock().unwrap().entry(name.clone()).or_insert_with(|| train(Device::flex())).clone();
+    let mesh = layout.open();
+    let found = train(mesh.device());
+    assert_close(format!("the losses of {name}"), &found.0, &expected.0, F32_TOLERANCE);
+    assert_same_weights(&name, &found.1, &expected.1);
 
-fn trains_as_on_flex<T: Task>(layout: Layout, task: impl Fn(usize) -> T) {
-    for batch in BATCHES {
-        let task = task(batch);
-        let mesh = layout.open();
-        let (mut ours, mut flex) = (Training::new(task, mesh.device()), Training::new(task, Device::flex()));
-        assert_close(format!("the losses of {task:?}"), &ours.losses(20), &flex.losses(20), F32_TOLERANCE);
-        let stats = mesh.stats();
-        assert_same_weights(format!("{task:?}"), &ours.weights(), &flex.weights());
-
-        assert_eq!(stats.host_fallbacks, 0, "{task:?}");
-        assert!(stats.launches > 0, "{task:?}");
-        let members = mesh.members().len();
-        if members == 1 {
-            assert_eq!(stats.collective_bytes, 0, "{task:?}");
-        } else if layout.strategy != "auto" && batch >= members {
-            assert!(stats.collective_bytes > 0, "the members did not share the work of {task:?}");
-        }
+    let stats = mesh.stats();
+    assert_eq!(stats.host_fallbacks, 0, "{name}");
+    assert!(stats.launches > 0, "{name}");
+    if mesh.members().len() == 1 {
+        assert_eq!(stats.collective_bytes, 0, "{name}");
+    } else if layout.strategy != "auto" && task.batch() > 1 {
+        assert!(stats.collective_bytes > 0, "the members did not share the work of {name}");
     }
 }
 
+// Each model comes in a size that 8 members divide, and in one that no count of members does.
+
 fn a_gpt_trains_as_on_flex(layout: Layout) {
-    trains_as_on_flex(layout, |batch| Language(Size { batch, ..GPT_TINY }));
+    trains_as_on_flex(layout, Language(Size { batch: 8, seq: 8, width: 32, heads: 8, ..GPT_TINY }));
+    trains_as_on_flex(layout, Language(Size { batch: 7, seq: 11, width: 35, heads: 5, layers: 1, ..GPT_TINY }));
 }
 
 fn a_llama_trains_as_on_flex(layout: Layout) {
-    trains_as_on_flex(layout, |batch| Language(Size { batch, ..LLAMA_TINY }));
+    trains_as_on_flex(layout, Language(Size { batch: 8, seq: 8, width: 64, heads: 32, layers: 1, ..LLAMA_TINY }));
+    trains_as_on_flex(layout, Language(Size { batch: 5, seq: 7, width: 40, heads: 20, ..LLAMA_TINY }));
 }
 
 fn an_mlp_trains_as_on_flex(layout: Layout) {
-    trains_as_on_flex(layout, |batch| Classify { batch, ..MLP });
+    trains_as_on_flex(layout, Classify { batch: 16, width: 48, ..MLP });
+    trains_as_on_flex(layout, Classify { batch: 7, width: 37, ..MLP });
+}
+
+/// Even on every mesh, uneven on every mesh, fewer than the members, and one.
+fn any_batch_trains_as_on_flex(layout: Layout) {
+    for batch in [12, 5, 2, 1] {
+        trains_as_on_flex(layout, Language(Size { batch, ..GPT_TINY }));
+        trains_as_on_flex(layout, Classify { batch, ..MLP });
+    }
+    trains_as_on_flex(layout, Language(Size { batch: 1, ..LLAMA_TINY }));
 }
 
 fn micro_batches_add_up_to_the_whole_batch(layout: Layout) {

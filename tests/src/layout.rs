@@ -11,25 +11,75 @@ pub struct Layout {
     pub strategy: &'static str,
 }
 
-pub const ONE_CPU: Layout = Layout { members: "cpu*1", strategy: "auto" };
+const fn of(members: &'static str, strategy: &'static str) -> Layout {
+    Layout { members, strategy }
+}
+
+pub const ONE_CPU: Layout = of("cpu*1", "auto");
 
 /// Every quick scenario runs on each of these.
 pub const CPUS: &[Layout] = &[
     ONE_CPU,
-    Layout { members: "cpu*2", strategy: "auto" },
-    Layout { members: "cpu*2", strategy: "data" },
-    Layout { members: "cpu*3", strategy: "data" },
-    Layout { members: "cpu*4", strategy: "data" },
+    of("cpu*2", "auto"),
+    of("cpu*2", "data"),
+    of("cpu*3", "data"),
+    of("cpu*4", "data"),
+    of("cpu*2", "zero"),
+    of("cpu*3", "fsdp"),
+    of("cpu*2", "tensor"),
+    of("cpu*3", "tensor"),
+    of("cpu*4", "data=2,fsdp=2"),
+    of("cpu*4", "fsdp=2,tensor=2"),
 ];
 
+/// Each strategy on 2, 3, 4 and 8 members, and the products of two.
+pub const STRATEGIES: &[Layout] = &{
+    let (members, names) = (["cpu*2", "cpu*3", "cpu*4", "cpu*8"], ["auto", "data", "zero", "fsdp", "tensor"]);
+    let mut all = [ONE_CPU; 25];
+    let mut at = 0;
+    while at < 20 {
+        all[at] = of(members[at / 5], names[at % 5]);
+        at += 1;
+    }
+    all[20] = of("cpu*4", "data=2,fsdp=2");
+    all[21] = of("cpu*4", "fsdp=2,tensor=2");
+    all[22] = of("cpu*6", "zero=3,tensor=2");
+    all[23] = of("cpu*8", "data=2,fsdp=2,tensor=2");
+    all[24] = of("cpu*8", "data=2,zero");
+    all
+};
+
 /// Scenarios of many steps or much data run on these.
-pub const FEW_CPUS: &[Layout] = &[Layout { members: "cpu*2", strategy: "data" }];
+pub const FEW_CPUS: &[Layout] = &[of("cpu*2", "data")];
 
-/// Every scenario runs on each of these, in a test that is ignored by default.
-pub const GPUS: &[Layout] =
-    &[Layout { members: "cuda:0", strategy: "auto" }, Layout { members: "cuda:0*2", strategy: "data" }];
+/// Scenarios of where a step is cut run on these.
+pub const SOME_CPUS: &[Layout] = &[of("cpu*2", "auto"), of("cpu*2", "zero"), of("cpu*4", "fsdp=2,tensor=2")];
 
-/// Makes two tests of each scenario, a function of a [`Layout`]: one on the given CPU layouts and one on [`GPUS`].
+/// Scenarios that set their own strategy and count of members run on these.
+pub const DEVICES: &[Layout] = &[of("cpu", "auto")];
+
+/// What stands for each of those lists in the tests that need a GPU.
+pub mod gpu {
+    use super::{Layout, of};
+
+    pub const CPUS: &[Layout] = &[of("cuda:0", "auto"), of("cuda:0*2", "data"), of("cuda:0*4", "fsdp=2,tensor=2")];
+    pub const STRATEGIES: &[Layout] = &[
+        of("cuda:0*2", "auto"),
+        of("cuda:0*2", "zero"),
+        of("cuda:0*2", "fsdp"),
+        of("cuda:0*2", "tensor"),
+        of("cuda:0*4", "data"),
+        of("cuda:0*4", "zero"),
+        of("cuda:0*4", "fsdp"),
+        of("cuda:0*4", "tensor"),
+        of("cuda:0*4", "data=2,fsdp=2"),
+    ];
+    pub const FEW_CPUS: &[Layout] = &[of("cuda:0", "auto"), of("cuda:0*2", "data")];
+    pub const SOME_CPUS: &[Layout] = CPUS;
+    pub const DEVICES: &[Layout] = &[of("cuda:0", "auto")];
+}
+
+/// Makes two tests of each scenario, a function of a [`Layout`]: one on the given CPU layouts and one on a GPU.
 #[macro_export]
 macro_rules! scenarios {
     ($cpus:ident: $($scenario:ident),+ $(,)?) => {$(
@@ -42,7 +92,7 @@ macro_rules! scenarios {
             #[test]
             #[ignore = "needs a CUDA GPU"]
             fn on_a_gpu() {
-                $crate::layout::GPUS.iter().copied().for_each(super::$scenario);
+                $crate::layout::gpu::$cpus.iter().copied().for_each(super::$scenario);
             }
         }
     )+};
@@ -53,6 +103,12 @@ impl Layout {
         // A failing test's output then ends with the layout that failed.
         println!("opening {self:?}");
         Mesh::builder().members(self.members).strategy(self.strategy)
+    }
+
+    /// So many members of this layout's one device.
+    pub fn times(self, members: usize, strategy: &str) -> MeshBuilder {
+        println!("opening {} x {members} as {strategy}", self.members);
+        Mesh::builder().members(&format!("{}*{members}", self.members)).strategy(strategy)
     }
 
     pub fn open(self) -> OpenMesh {

@@ -13,6 +13,9 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 pub trait Task: Copy + Debug {
     type Model: Module;
 
+    /// The samples in a step.
+    fn batch(self) -> usize;
+
     fn model(self, device: &Device) -> Self::Model;
 
     fn loss(self, model: &Self::Model, step: usize, device: &Device) -> Tensor<1>;
@@ -25,7 +28,7 @@ static CORPUS: LazyLock<Corpus> = LazyLock::new(|| Corpus::new(SHAKESPEARE, 1).e
 pub struct Language(pub Size);
 
 impl Language {
-    pub fn batch(self, step: usize, device: &Device) -> Batch {
+    pub fn windows(self, step: usize, device: &Device) -> Batch {
         Batch::windows(CORPUS.tokens(), self.0, &mut StdRng::seed_from_u64(step as u64), device)
     }
 }
@@ -33,12 +36,16 @@ impl Language {
 impl Task for Language {
     type Model = Decoder;
 
+    fn batch(self) -> usize {
+        self.0.batch
+    }
+
     fn model(self, device: &Device) -> Decoder {
         Decoder::new(Size { vocab: CORPUS.vocab(), ..self.0 }, device)
     }
 
     fn loss(self, model: &Decoder, step: usize, device: &Device) -> Tensor<1> {
-        model.loss(self.batch(step, device))
+        model.loss(self.windows(step, device))
     }
 }
 
@@ -71,6 +78,10 @@ impl Classify {
 
 impl Task for Classify {
     type Model = Mlp;
+
+    fn batch(self) -> usize {
+        self.batch
+    }
 
     fn model(self, device: &Device) -> Mlp {
         Mlp::new(Self::FEATURES, self.width, Self::CLASSES, self.dropout, device)

@@ -3,7 +3,6 @@
 use burn::module::{ModuleMapper, ModuleVisitor, Param};
 use burn::optim::{AdamWConfig, GradientsAccumulator, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
-use burn_mesh_examples::train::update;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::check::{scalar, values};
@@ -13,7 +12,9 @@ use crate::tasks::Task;
 pub struct Training<T: Task> {
     pub optimizer: ModuleOptimizer,
     pub rate: f64,
-    task: T,
+    /// The limit of the global norm of the gradients.
+    pub clip: Option<f64>,
+    pub task: T,
     device: Device,
     /// Empty only during an update. A clone would keep the old weights alive, as no user's loop does.
     model: Option<T::Model>,
@@ -21,13 +22,22 @@ pub struct Training<T: Task> {
 }
 
 impl<T: Task> Training<T> {
+    /// With weights that are uploaded.
     pub fn new(task: T, device: Device) -> Self {
+        let mut this = Self::seeded(task, device);
+        let mut weights = HostWeights { rng: StdRng::seed_from_u64(0), device: this.device.clone(), centre: 0.0 };
+        this.model = this.model.map(|model| model.map(&mut weights));
+        this
+    }
+
+    /// With weights that the device draws, which are the same on every mesh.
+    pub fn seeded(task: T, device: Device) -> Self {
+        device.seed(1);
         let device = device.autodiff();
-        let mut weights = HostWeights { rng: StdRng::seed_from_u64(0), device: device.clone(), centre: 0.0 };
-        let model = Some(task.model(&device).map(&mut weights));
+        let model = Some(task.model(&device));
         // With a smaller epsilon, Adam blows up the rounding noise in a gradient of zero, such as a key bias has.
         let optimizer = AdamWConfig::new().with_epsilon(1e-5).with_weight_decay(0.1).init();
-        Self { optimizer, rate: 3e-3, task, device, model, batches: 0 }
+        Self { optimizer, rate: 3e-3, clip: None, task, device, model, batches: 0 }
     }
 
     pub fn model(&self) -> &T::Model {
@@ -41,7 +51,11 @@ impl<T: Task> Training<T> {
     }
 
     pub fn update(&mut self, loss: &Tensor<1>) {
-        self.model = self.model.take().map(|model| update(model, &mut self.optimizer, self.rate, loss));
+        let mut grads = GradientsParams::from_grads(loss.backward(), self.model());
+        if let Some(limit) = self.clip {
+            burn_mesh::clip_grad_norm(self.model(), &mut grads, limit);
+        }
+        self.model = self.model.take().map(|model| self.optimizer.step(self.rate, model, grads));
     }
 
     /// One step, whose loss is left unread.
@@ -54,6 +68,17 @@ impl<T: Task> Training<T> {
     /// Some steps, with the loss read after each.
     pub fn losses(&mut self, steps: usize) -> Vec<f64> {
         (0..steps).map(|_| scalar(self.step())).collect()
+    }
+
+    /// The same, with the loss read before `backward`.
+    pub fn early_losses(&mut self, steps: usize) -> Vec<f64> {
+        let step = |_| {
+            let loss = self.forward();
+            let value = scalar(loss.clone());
+            self.update(&loss);
+            value
+        };
+        (0..steps).map(step).collect()
     }
 
     /// One step on the mean gradient of several batches, with nothing read.

@@ -39,7 +39,10 @@ impl Default for Faults {
 impl Faults {
     /// The word to give the next run.
     pub fn word(&mut self, runtime: &mut Runtime, stored: &Stored) -> Result<Tensor, Error> {
-        let word = self.word.take().map_or_else(|| runtime.upload(Arc::new([0u8; 8]), stored), Ok)?;
+        let word = match &self.word {
+            Some(word) if self.latest > self.settled || word.stored() == stored => runtime.relocate(word, stored)?,
+            _ => runtime.upload(Arc::new([0u8; 8]), stored)?,
+        };
         Ok(self.word.insert(word).clone())
     }
 

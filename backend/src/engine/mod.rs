@@ -3,12 +3,12 @@
 mod faults;
 mod plans;
 mod read;
+mod refusal;
 mod run;
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use burn_backend::TensorData;
 use burn_ir::{OperationIr, TensorId, TensorIr, TensorStatus};
@@ -17,12 +17,13 @@ use burn_mesh_runtime::Runtime;
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::{SmallVec, smallvec};
 
-use crate::Error;
 use crate::data::{HostData, type_of};
 use crate::lower::{self, Keys, Lowering, Results};
 use crate::settings::Settings;
 use crate::trace::{Trace, Value, Window};
+use crate::{Error, Pin};
 use faults::Faults;
+pub use plans::Planned;
 use plans::Plans;
 pub use read::Read;
 
@@ -36,6 +37,8 @@ pub struct Engine {
     faults: Faults,
     /// The first error that no read has reported.
     deferred: Option<Arc<Error>>,
+    /// Why an update was skipped. The weights are readable all the same, so the next read of anything tells.
+    skipped: Option<Arc<Error>>,
     /// How many cuts there have been, plus one.
     epoch: u64,
     runtime: Runtime,
@@ -51,13 +54,34 @@ impl Engine {
             plans: Plans::new(&runtime, settings)?,
             faults: Faults::default(),
             deferred: None,
+            skipped: None,
             epoch: 1,
             runtime,
         })
     }
 
-    pub fn plans_built(&self) -> Arc<AtomicU64> {
-        self.plans.built.clone()
+    pub fn planned(&self) -> Arc<Planned> {
+        self.plans.planned.clone()
+    }
+
+    pub fn explain(&self) -> String {
+        self.plans.explain()
+    }
+
+    pub fn explain_for(&self, members: usize, memory: usize) -> String {
+        self.plans.explain_for(members, memory)
+    }
+
+    pub fn pin(&mut self, tensor: &TensorIr, pin: Pin) {
+        let Some(&node) = self.handles.get(&tensor.id) else { return };
+        self.trace[node].pin = Some(pin);
+        // Only a weight that exists can be replaced by an update, and so pass its pin on.
+        if self.trace[node].is_lazy()
+            && let Err(error) = self.run(&[node], None, self.trace.now)
+        {
+            self.defer(error);
+        }
+        self.consume(tensor);
     }
 
     pub fn seed(&mut self, seed: u64) {

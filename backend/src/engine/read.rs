@@ -38,6 +38,10 @@ impl Engine {
         let node =
             *self.handles.get(&tensor.id).ok_or_else(|| Error::Internal("a read of an unknown tensor".into()))?;
         let read = self.start_read(node, memory);
+        let read = self.skipped.take().map_or(read, |error| {
+            self.deferred.take_if(|deferred| matches!(**deferred, Error::DoesNotFit(_)));
+            Err((*error).clone())
+        });
         self.consume(tensor);
         // Threads come and go.
         self.windows.retain(|_, window| window.is_busy());
@@ -59,7 +63,11 @@ impl Engine {
             let held = self.trace.held_at(time, &window.take(&[time]).concat());
 
             // The work beside the read may be what fails, and that need not stop the read.
+            // A forward pass whose update does not fit is not worth starting, though.
             let early = self.run_and_read(&held, node, &mut memory, time).or_else(|error| {
+                if self.skipped.is_some() || matches!(error, Error::DoesNotFit(_)) && self.trace.needs_product(node) {
+                    return Err(error);
+                }
                 let early = self.run_and_read(&[], node, &mut memory, time)?;
                 self.defer(error);
                 Ok::<_, Error>(early)

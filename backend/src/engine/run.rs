@@ -3,6 +3,8 @@
 use burn_mesh_ir::NodeId;
 use burn_mesh_runtime::{Sink, Tensor};
 
+use burn_mesh_scheduler::Stored;
+
 use super::Engine;
 use crate::Error;
 use crate::trace::{Time, Value};
@@ -45,21 +47,14 @@ impl Engine {
         }
         self.epoch += 1;
         let read = cut.request.read;
-        let compiled = self.plans.get(cut.request, &mut self.runtime)?;
+        let compiled = match self.plans.get(&cut.request, &mut self.runtime, || self.trace.host_bytes())? {
+            Ok(compiled) => compiled,
+            Err(refusal) => return Err(self.refuse(&cut, &refusal)),
+        };
         if compiled.results.is_empty() {
             return Ok(false);
         }
-
-        let mut inputs: Vec<Tensor> = Vec::with_capacity(cut.inputs.len() + 1);
-        let stored = &compiled.executable.plan().inputs;
-        for (&node, stored) in cut.inputs.iter().zip(stored) {
-            inputs.push(match &self.trace[node].value {
-                Value::Host(data) => self.runtime.upload(data.clone(), stored)?,
-                Value::Device { tensor, .. } => tensor.clone(),
-                _ => return Err(Error::Internal("an input has no value".into())),
-            });
-        }
-        inputs.push(self.faults.word(&mut self.runtime, &stored[cut.inputs.len()])?);
+        let inputs = self.place(&cut.inputs, &compiled.executable.plan().inputs)?;
 
         let mut reads = Vec::new();
         let output = compiled.results.iter().position(|result| Some(result.node) == read);
@@ -72,16 +67,39 @@ impl Engine {
         if let Some(word) = compiled.fault {
             self.faults.replace(outputs[word].clone());
         }
-        for (&node, tensor) in cut.inputs.iter().zip(inputs) {
-            if matches!(self.trace[node].value, Value::Host(_)) {
-                self.trace.resolve(node, Value::Device { tensor, doubt: None });
-            }
-        }
         for (result, tensor) in compiled.results.iter().zip(outputs) {
             let doubt = result.doubtful.then_some(self.faults.latest);
-            self.trace.resolve(cut.nodes[result.node.index()], Value::Device { tensor, doubt });
+            let node = cut.nodes[result.node.index()];
+            self.trace[node].pin = result.pin;
+            self.trace.resolve(node, Value::Device { tensor, doubt });
         }
         Ok(output.is_some())
+    }
+
+    /// Brings each input to where the plan wants it. One more place than there are nodes is the fault word's.
+    fn place(&mut self, nodes: &[NodeId], places: &[Stored]) -> Result<Vec<Tensor>, Error> {
+        // What shrinks goes first, to make room for the rest.
+        let grows = |slot: &usize| match &self.trace[nodes[*slot]].value {
+            Value::Device { tensor, .. } => tensor.stored().shard_bytes(0) < places[*slot].shard_bytes(0),
+            _ => true,
+        };
+        let is_there = |slot: &usize| matches!(&self.trace[nodes[*slot]].value, Value::Device { tensor, .. } if *tensor.stored() == places[*slot]);
+        let mut moving: Vec<usize> = (0..nodes.len()).filter(|slot| !is_there(slot)).collect();
+        moving.sort_by_key(grows);
+        for slot in moving {
+            let (tensor, doubt) = match &self.trace[nodes[slot]].value {
+                Value::Host(data) => (self.runtime.upload(data.clone(), &places[slot])?, None),
+                Value::Device { tensor, doubt } => (self.runtime.relocate(tensor, &places[slot])?, *doubt),
+                _ => continue,
+            };
+            self.trace.resolve(nodes[slot], Value::Device { tensor, doubt });
+        }
+        let tensor = |node: &NodeId| match &self.trace[*node].value {
+            Value::Device { tensor, .. } => Ok(tensor.clone()),
+            _ => Err(Error::Internal("an input has no value".into())),
+        };
+        let word = places.get(nodes.len()).map(|stored| self.faults.word(&mut self.runtime, stored));
+        nodes.iter().map(tensor).chain(word).collect()
     }
 
     /// Computes all that is traced, waits for it, and reports the first error that no read has.
@@ -96,6 +114,7 @@ impl Engine {
         let check = self.faults.check(&mut self.runtime);
         let outcome = outcome.and(self.runtime.sync().map_err(Error::from));
         let outcome = outcome.and(check.map_or(Ok(()), |check| burn_std::future::block_on(check.verdict())));
-        self.deferred.take().map_or(outcome, |error| Err((*error).clone()))
+        let skipped = self.skipped.take();
+        self.deferred.take().or(skipped).map_or(outcome, |error| Err((*error).clone()))
     }
 }

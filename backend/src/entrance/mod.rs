@@ -19,7 +19,7 @@ use burn_std::future::DynFut;
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
-use crate::{Error, bulk, data};
+use crate::{Error, custom, data};
 
 /// Every mesh of the process, by device index. Burn keeps its clients for good, so entries stay.
 static CLIENTS: Mutex<Vec<Client>> = Mutex::new(Vec::new());
@@ -57,7 +57,7 @@ impl Entrance {
             clients.push(Client(Arc::new(shared)));
             clients[index as usize].clone()
         };
-        let server = bulk::with_handlers(BackendServer::<Backend>::new([client.device()]), &client);
+        let server = custom::with_handler(BackendServer::<Backend>::new([client.device()]), &client);
         threads.spawn(server.with_authorizer(authorizer).serve_async(WebSocketTransport::from_listener(listener)));
         *client.0.threads.lock() = Some(threads);
         let host = RemoteHost::websocket(&format!("ws://{address}")).with_credential(token.as_str());

@@ -58,6 +58,7 @@ impl Trace {
             let (new, visit) = (cut.request.graph.add(node), visits.entry(id).or_default());
             cut.nodes.push(id);
             visit.new = Some(new);
+            cut.request.pins.extend(entry.pin.map(|pin| (new, pin)));
             if read == Some(id) {
                 cut.request.read = Some(new);
             }
@@ -69,6 +70,11 @@ impl Trace {
         }
         self.last_cut = self.last_cut.max(time);
         cut
+    }
+
+    /// Whether a matrix product has to run before `id` has its value.
+    pub fn needs_product(&self, id: NodeId) -> bool {
+        self.recipes_of(&[(id, self[id].born)]).1.into_iter().any(|id| matches!(self[id].node.op, Op::Dot(_)))
     }
 
     /// The pending nodes under `roots`, in the order in which they were made.
@@ -109,18 +115,12 @@ impl Trace {
     /// Adds an input, widened if it is stored narrower than the program sees it.
     fn input(&self, cut: &mut Cut, id: NodeId, dying: bool) -> NodeId {
         let seen = &self[id].node.ty;
-        let input = match &self[id].value {
-            Value::Device { tensor, doubt } => {
-                let stored = tensor.stored();
-                Input {
-                    ty: stored.ty.clone(),
-                    placement: Some(stored.placement.clone()),
-                    dying,
-                    doubtful: doubt.is_some(),
-                }
-            }
-            _ => Input { ty: seen.clone(), placement: None, dying, doubtful: false },
+        let (home, doubtful) = match &self[id].value {
+            Value::Device { tensor, doubt } => (Some(tensor.stored().clone()), doubt.is_some()),
+            _ => (None, false),
         };
+        let ty = home.as_ref().map_or(seen, |home| &home.ty).clone();
+        let input = Input { ty, home, dying, doubtful, pin: self[id].pin };
         let graph = &mut cut.request.graph;
         let stored = graph.op(Op::Input(cut.inputs.len() as u32), &[], input.ty.dtype, &seen.shape);
         let widened = graph.cast(stored, seen.dtype);

@@ -10,9 +10,11 @@ use std::sync::Arc;
 
 use burn_mesh_ir::{Builder, Node, NodeId, Number, Op, Type};
 use burn_mesh_runtime::Tensor;
+use burn_mesh_scheduler::Pin;
 
 use crate::Error;
 use crate::data::HostData;
+pub use extract::Cut;
 pub use window::Window;
 
 /// A recipe this shallow over no data, such as a fresh weight, is not computed until something uses it.
@@ -24,6 +26,7 @@ const UPDATE_DEPTH: usize = 8;
 /// Counts every node that is made and every handle that dies.
 pub type Time = u64;
 
+#[derive(Clone)]
 pub enum Value {
     Recipe,
     /// The value of a `Scalar` node, which becomes an argument of the run.
@@ -47,6 +50,7 @@ pub struct Entry {
     pub thread: u64,
     /// The cut after which an op last used it.
     pub touched: u64,
+    pub pin: Option<Pin>,
     died: Time,
     handles: u32,
     users: u32,
@@ -95,6 +99,11 @@ impl Entry {
     pub fn is_pending(&self) -> bool {
         matches!(self.value, Value::Recipe | Value::Scalar(_))
     }
+
+    /// Whether it is a short recipe over no data, such as a fresh weight.
+    pub fn is_lazy(&self) -> bool {
+        self.is_pending() && self.depth <= LAZY_DEPTH
+    }
 }
 
 impl Trace {
@@ -112,7 +121,7 @@ impl Trace {
         }
         self.now += 1;
         let (born, thread) = (self.now, self.thread);
-        let entry = Entry { node, value, born, thread, touched: 0, died: 0, handles: 0, users: 0, depth };
+        let entry = Entry { node, value, born, thread, touched: 0, pin: None, died: 0, handles: 0, users: 0, depth };
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.entries.push(None);
             NodeId(self.entries.len() as u32 - 1)
@@ -159,6 +168,12 @@ impl Trace {
         }
     }
 
+    /// The bytes of all uploads that are still on the host.
+    pub fn host_bytes(&self) -> usize {
+        let uploads = self.entries.iter().flatten().filter(|entry| matches!(entry.value, Value::Host(_)));
+        uploads.map(|entry| entry.node.ty.bytes()).sum()
+    }
+
     /// Frees those of `ids` that nothing refers to, and so on down.
     pub fn sweep(&mut self, ids: impl IntoIterator<Item = NodeId>) {
         let mut stack: smallvec::SmallVec<[NodeId; 16]> = ids.into_iter().collect();
@@ -185,14 +200,14 @@ impl Trace {
         let operands = entry.node.inputs.iter().map(|&input| &self[input]);
         matches!(entry.node.op, Op::Map(_))
             && operands.filter(|operand| operand.node.ty.shape == entry.node.ty.shape).any(|operand| {
-                let is_weight = !operand.is_pending() || operand.depth <= LAZY_DEPTH;
+                let is_weight = !operand.is_pending() || operand.is_lazy();
                 is_weight && operand.handles == 0 || depth > 0 && self.replaces_state(operand, depth - 1)
             })
     }
 
     /// Those of `fresh` that the program held at `time` and that are worth computing unasked.
     pub fn held_at(&self, time: Time, fresh: &[(NodeId, Time)]) -> Vec<NodeId> {
-        let is_due = |entry: &Entry| entry.is_pending() && entry.died > time && entry.depth > LAZY_DEPTH;
+        let is_due = |entry: &Entry| entry.is_pending() && entry.died > time && !entry.is_lazy();
         fresh.iter().filter(|&&(id, born)| self.get(id, born).is_some_and(is_due)).map(|&(id, _)| id).collect()
     }
 }

@@ -8,11 +8,11 @@ use burn_mesh_scheduler::{ALIGN, Routine};
 use rayon::prelude::*;
 
 use super::blas::Blas;
-use super::cache::Cubins;
 use super::driver::{Context, DeviceMemory, Module};
 use super::matmul::Products;
 use super::nvrtc::Nvrtc;
 use crate::Error;
+use crate::cache::DiskCache;
 use crate::member::{Chunk, Hardware, Prepared};
 use crate::threads::Threads;
 
@@ -34,7 +34,7 @@ pub(super) struct Gpu {
     pub helpers: Arc<Threads>,
     architecture: String,
     nvrtc: &'static Nvrtc,
-    cubins: Arc<Cubins>,
+    cubins: Arc<DiskCache>,
     blas: Arc<Blas>,
 }
 
@@ -44,7 +44,7 @@ impl Gpu {
         members: usize,
         memory_cap: Option<usize>,
         helpers: Arc<Threads>,
-        cubins: Arc<Cubins>,
+        cubins: Arc<DiskCache>,
     ) -> Result<Self, Error> {
         let nvrtc = Nvrtc::get()?;
         let context = Context::new(ordinal)?;
@@ -107,7 +107,7 @@ mod tests {
             Scatter { outer: 1, size: 4, count: 3, inner: 2, per_element: false, combine: None, dtype, index };
         let prepare = || {
             let helpers = Arc::new(Threads::new("helper", 1).unwrap());
-            let gpu = Gpu::new(0, 1, None, helpers, Arc::new(Cubins::new(Some(folder.path().into())))).unwrap();
+            let gpu = Gpu::new(0, 1, None, helpers, Arc::new(DiskCache::new(Some(folder.path().into())))).unwrap();
             gpu.prepare(&[&Routine::Scatter(scatter.clone())]).unwrap();
             let entries: Vec<_> = fs::read_dir(folder.path()).unwrap().map(Result::unwrap).collect();
             assert_eq!(entries.len(), 1);

@@ -1,7 +1,6 @@
 //! Members on NVIDIA GPUs. Every library is loaded at run time, so one build serves CUDA 12 and 13.
 
 mod blas;
-mod cache;
 mod driver;
 mod gpu;
 mod library;
@@ -17,10 +16,10 @@ use std::sync::Arc;
 use burn_mesh_collective::Transport;
 use burn_mesh_collective::copies::{Board, Endpoint};
 
-use self::cache::Cubins;
 use self::gpu::Gpu;
 use self::member::CudaMember;
 use self::network::Nccl;
+use crate::cache::{self, DiskCache};
 use crate::error::Health;
 use crate::member::{Crew, Seat};
 use crate::threads::{self, Threads};
@@ -55,7 +54,7 @@ pub(crate) fn crew(ordinals: &[usize], memory_cap: Option<usize>) -> Result<Crew
     }
 
     let helpers = Arc::new(Threads::new("mesh-helper", threads::cores().min(MOST_HELPERS))?);
-    let cubins = Arc::new(Cubins::new(cache::default_folder()));
+    let cubins = Arc::new(DiskCache::new(cache::default_folder("cuda")));
     let mut gpus = BTreeMap::new();
     for (ordinal, members) in sharers {
         gpus.insert(ordinal, Arc::new(Gpu::new(ordinal, members, memory_cap, helpers.clone(), cubins.clone())?));
@@ -74,10 +73,10 @@ pub(crate) fn crew(ordinals: &[usize], memory_cap: Option<usize>) -> Result<Crew
             Some(network) => Box::new(network.endpoint(&member)),
             None => Box::new(Endpoint::new(board.clone())),
         };
+        let workspace = gpu.target.workspace_bytes;
         seats.push(Seat {
-            info: MemberInfo { device: devices[index], name: gpu.context.name()?, memory: gpu.memory },
+            info: MemberInfo { device: devices[index], name: gpu.context.name()?, memory: gpu.memory, workspace },
             hardware: gpu.clone(),
-            workspace: gpu.target.workspace_bytes,
             worker: Worker::spawn(index, 1, member, transport, health.clone())?,
         });
     }

@@ -27,6 +27,8 @@ struct Handle {
 }
 
 impl Slice {
+    pub const EMPTY: &Self = &Self(None);
+
     pub fn address(&self) -> u64 {
         // An empty slice is never touched, but host code wants even its pointer aligned and not null.
         self.0.as_ref().map_or(ALIGN as u64, |handle| handle.address)

@@ -67,7 +67,7 @@ struct Bench {
 impl Bench {
     fn new(cap: usize, capacity: usize) -> Self {
         let device = Fake(Arc::new(Mutex::new(State { capacity, next: 4096, chunks: BTreeMap::new(), busy: false })));
-        let info = MemberInfo { device: Device::Cpu, name: String::new(), memory: cap };
+        let info = MemberInfo { device: Device::Cpu, name: String::new(), memory: cap, workspace: 0 };
         Self { memory: Memory::new(0, &info, Arc::new(device.clone())), device }
     }
 

@@ -93,7 +93,12 @@ pub fn small_integers(count: usize, seed: usize) -> Vec<f64> {
 }
 
 pub fn replicated(dtype: DType, shape: &[usize], members: usize) -> Stored {
-    Stored { ty: Type::new(dtype, shape), placement: Placement::default(), grid: Grid(vec![members]) }
+    Stored {
+        ty: Type::new(dtype, shape),
+        placement: Placement::default(),
+        grid: Grid(vec![members]),
+        role: Default::default(),
+    }
 }
 
 /// Dealt out by rows.

@@ -1,46 +1,61 @@
-//! Divides a graph among members. First it chooses how each op computes, then one partitioner reads the
-//! ops' rules and puts in the resharding that follows.
+//! Divides a graph among members. First it chooses how each op computes, then where state is stored, and
+//! then one partitioner reads the ops' rules and puts in the resharding that follows.
 
+mod analysis;
 mod batch;
 mod class;
+mod division;
 mod partition;
+#[cfg(test)]
+mod rules;
+mod storage;
+mod tensor;
 
-use burn_mesh_ir::{Axes, Cut, Graph, Grid, NodeId, Placement, Rule};
-use smallvec::SmallVec;
+use burn_mesh_ir::{Graph, Grid, NodeId, Placement, Type};
 
-use crate::Input;
+use crate::layout::BATCH;
+use crate::{ALIGN, Layout, Stored};
+pub use analysis::Analysis;
+use division::Division;
 
 /// A graph whose nodes have placements. It still has the whole tensors' shapes.
-#[derive(Default)]
 pub struct Sharded {
     pub graph: Graph,
+    pub grid: Grid,
     pub placements: Vec<Placement>,
+    /// For each node, the node of the analysis whose value it has.
+    pub origins: Vec<NodeId>,
+    /// How the plan's inputs and outputs are stored.
+    pub inputs: Vec<Stored>,
+    pub outputs: Vec<Stored>,
+    /// Gathers that no strategy asked for, each with the node of the analysis that needs its operand whole.
+    pub forced: Vec<(NodeId, NodeId)>,
 }
 
-/// A graph with what the search for classes keeps asking about it.
-pub struct Analysis<'a> {
-    graph: &'a Graph,
-    inputs: &'a [Input],
-    rules: Vec<Rule>,
-    /// For each node, its users and its position among their operands.
-    users: Vec<SmallVec<[(NodeId, usize); 2]>>,
+impl Sharded {
+    /// The memory that the first member needs for a node. No member has a larger shard.
+    pub fn bytes(&self, id: NodeId) -> usize {
+        let ty = &self.graph[id].ty;
+        let shape = self.placements[id.index()].local_shape(&ty.shape, &self.grid, 0);
+        Type { dtype: ty.dtype, shape }.bytes().next_multiple_of(ALIGN)
+    }
 }
 
-/// For each node, the cuts that divide its work. It is done in full along every other axis.
-type Cuts = Vec<SmallVec<[(Axes, Cut); 1]>>;
-
-/// Splits the batch over the whole grid. `state` marks the inputs that outputs replace.
-pub fn shard(graph: &Graph, inputs: &[Input], state: &[bool], grid: &Grid) -> Sharded {
-    let mut users = vec![SmallVec::new(); graph.nodes.len()];
-    for (id, node) in graph.iter() {
-        node.inputs.iter().enumerate().for_each(|(position, input)| users[input.index()].push((id, position)));
+/// A tensor of `large` bytes or more is stored split wherever a weight would be, whatever it is for.
+pub fn shard(analysis: &Analysis, layout: Layout, large: usize) -> Sharded {
+    let mut division = Division::new(analysis, layout.grid());
+    let batch = division.grid.among(BATCH);
+    if !batch.is_empty() {
+        division.assign(batch, analysis.graph.ids().filter_map(|id| Some((id, analysis.batch[id.index()]?))));
     }
-    let analysis = Analysis { graph, inputs, rules: graph.ids().map(|id| Rule::of(graph, id)).collect(), users };
-    let mut cuts: Cuts = vec![SmallVec::new(); graph.nodes.len()];
-    if grid.members() > 1 {
-        for class in batch::batch_classes(&analysis, state, grid.members()) {
-            class.cuts.iter().for_each(|&(id, cut)| cuts[id.index()].push((Axes::one(0), cut)));
-        }
+    if layout.tensor > 1 {
+        division.split_layers();
+        division.split_norms();
     }
-    partition::partition(&analysis, &cuts)
+    division.follow_homes();
+    if layout.tensor > 1 {
+        division.split_other_products();
+    }
+    division.split_storage(large);
+    partition::partition(&division)
 }

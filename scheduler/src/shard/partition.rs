@@ -1,85 +1,116 @@
 //! The partitioner: from each op's cuts and rule, the placements it needs and gives.
 
-use burn_mesh_ir::{Axes, Builder, Factor, Node, NodeId, Op, Placement, ReduceOp, Slot};
+use burn_mesh_ir::{Axes, Builder, Graph, Node, NodeId, Op, Placement, ReduceOp, Slot, Split, Type};
 use rustc_hash::FxHashMap;
 
-use super::{Analysis, Cuts, Sharded};
+use super::Sharded;
+use super::division::Division;
+use crate::layout::{BATCH, FSDP};
 use crate::rebuild::rebuild;
+use crate::{Role, Stored};
 
-pub fn partition(analysis: &Analysis, cuts: &Cuts) -> Sharded {
-    let graph = analysis.graph;
-    let uses = graph.use_counts();
-    let mut new = Partitioner::default();
-    let outputs = rebuild(graph, |id, mut node| {
-        let (rule, cuts) = (&analysis.rules[id.index()], &cuts[id.index()]);
-        let split = |slot| {
-            let mut placement = Placement::default();
-            cuts.iter().filter_map(|(axes, cut)| rule.split_for(slot, cut, *axes)).for_each(|s| placement.add_split(s));
-            placement
-        };
-        let reduced = cuts.iter().filter_map(|(axes, cut)| match rule.factors[cut.factor] {
-            Factor::Reduced(op) => Some((*axes, op)),
-            _ => None,
-        });
-        let reduced = reduced.reduce(|(a, op), (b, _)| (Axes(a.0 | b.0), op));
+/// A gathered weight serves again within so many products. One gather for forward and backward would undo FSDP.
+const PRODUCTS_PER_GATHER: usize = 2;
 
-        // Partial sums that meet are added first, so that a tied weight's gradient is reduced once.
-        let passed = node.inputs.first().and_then(|x| new.placement(*x).partial).filter(|&(axes, op)| {
-            let is_sole_use = |(old, x): (&NodeId, &NodeId)| {
-                uses[old.index()] == 1
-                    && new.placement(*x).partial == Some((axes, op))
-                    && graph[*old].ty.elements() == node.ty.elements()
-            };
-            rule.linear
-                && op == ReduceOp::Sum
-                && cuts.iter().all(|(cut_axes, _)| cut_axes.0 & axes.0 == 0)
-                && graph[id].inputs.iter().zip(&node.inputs).all(is_sole_use)
-        });
+pub fn partition(division: &Division) -> Sharded {
+    let (analysis, partials) = (division.analysis, division.partials());
+    let (input_roles, output_roles) = analysis.roles();
+    let stored = |ty: &Type, placement: Placement, role: Role| Stored {
+        ty: ty.clone(),
+        placement,
+        grid: division.grid.clone(),
+        role,
+    };
+    // An input that nothing reads stays as it is.
+    let inputs =
+        analysis.inputs.iter().map(|x| x.home.clone().unwrap_or(stored(&x.ty, Placement::default(), Role::Other)));
+    let sharded = Sharded {
+        graph: Graph::default(),
+        grid: division.grid.clone(),
+        placements: Vec::new(),
+        origins: Vec::new(),
+        inputs: inputs.collect(),
+        outputs: Vec::new(),
+        forced: Vec::new(),
+    };
+    let mut new = Partitioner { division, sharded, reshards: FxHashMap::default(), products: 0 };
 
-        for (position, input) in node.inputs.iter_mut().enumerate() {
-            let partial = passed.or(reduced.filter(|_| rule.accumulator == Some(position)));
-            *input = new.convert(*input, &Placement { partial, ..split(Slot::Operand(position)) });
+    let outputs = rebuild(&analysis.graph, |id, mut node| {
+        let (partial, given) = (partials[id.index()], division.given.get(&id));
+        let own = Placement { partial: partial.map(|partial| partial.over), ..division.placement(id, Slot::Result) };
+        if analysis.is_exit[id.index()] {
+            return new.convert(node.inputs[0], given.unwrap_or(&own), None);
         }
-        let stored = match node.op {
-            Op::Input(slot) => analysis.inputs[slot as usize].placement.clone(),
-            _ => None,
-        };
-        new.add(node, stored.unwrap_or_else(|| Placement { partial: passed.or(reduced), ..split(Slot::Result) }))
+        if let Op::Input(slot) = node.op {
+            let (slot, placement) = (slot as usize, given.cloned().unwrap_or(own));
+            new.sharded.inputs[slot] = stored(&node.ty, placement.clone(), input_roles[slot]);
+            return new.add(node, placement, id);
+        }
+        for (position, input) in node.inputs.iter_mut().enumerate() {
+            let is_term = analysis.rules[id.index()].accumulator == Some(position);
+            let partial = partial.filter(|partial| partial.is_passed || is_term).map(|partial| partial.over);
+            let wanted = Placement { partial, ..division.placement(id, Slot::Operand(position)) };
+            *input = new.convert(*input, &wanted, Some((id, position)));
+        }
+        new.products += usize::from(analysis.is_product(id));
+        let result = new.add(node, own, id);
+        given.map_or(result, |given| new.convert(result, given, None))
     });
-    for output in outputs {
-        let whole = new.convert(output, &Placement { partial: None, ..new.placement(output).clone() });
-        new.sharded.graph.outputs.push(whole);
-    }
-    new.sharded
+    let mut sharded = new.sharded;
+    let output =
+        |(id, role): (&NodeId, Role)| stored(&sharded.graph[*id].ty, sharded.placements[id.index()].clone(), role);
+    sharded.outputs = outputs.iter().zip(output_roles).map(output).collect();
+    sharded.graph.outputs = outputs;
+    sharded
 }
 
-#[derive(Default)]
-struct Partitioner {
+struct Partitioner<'a> {
+    division: &'a Division<'a>,
     sharded: Sharded,
-    reshards: FxHashMap<(NodeId, Placement), NodeId>,
+    /// Each with the count of products up to which it may be used.
+    reshards: FxHashMap<(NodeId, Placement), (NodeId, usize)>,
+    products: usize,
 }
 
-impl Partitioner {
+impl Partitioner<'_> {
     fn placement(&self, id: NodeId) -> &Placement {
         &self.sharded.placements[id.index()]
     }
 
-    fn add(&mut self, node: Node, placement: Placement) -> NodeId {
+    fn add(&mut self, node: Node, placement: Placement, origin: NodeId) -> NodeId {
         self.sharded.placements.push(placement);
+        self.sharded.origins.push(origin);
         self.sharded.graph.add(node)
     }
 
-    fn convert(&mut self, mut id: NodeId, wanted: &Placement) -> NodeId {
+    /// `user` is the node of the analysis that wants the value, and the value's position among its operands.
+    fn convert(&mut self, mut id: NodeId, wanted: &Placement, user: Option<(NodeId, usize)>) -> NodeId {
+        let origin = self.sharded.origins[id.index()];
         while self.placement(id) != wanted {
-            let key = (id, next_placement(self.placement(id), wanted));
-            id = self.reshards.get(&key).copied().unwrap_or_else(|| {
-                let (op, ty) = (Op::Reshard(Box::new(key.1.clone())), self.sharded.graph[id].ty.clone());
-                let reshard = self.add(Node { op, inputs: [id][..].into(), ty }, key.1.clone());
-                self.reshards.insert(key, reshard);
-                reshard
+            let next = next_placement(self.placement(id), wanted);
+            let gathered = self.placement(id).splits.iter().find(|split| !next.splits.contains(split)).copied();
+            let is_weight =
+                gathered.is_some_and(|split| split.axes == FSDP) && !self.division.analysis.is_activation(origin);
+            let until = if is_weight { self.products + PRODUCTS_PER_GATHER } else { usize::MAX };
+            let known = self.reshards.get(&(id, next.clone())).filter(|(_, until)| self.products <= *until);
+            let reshard = known.map(|known| known.0).unwrap_or_else(|| {
+                let forced = gathered.zip(user).filter(|(split, user)| self.is_forced(origin, split, *user));
+                self.sharded.forced.extend(forced.map(|(_, (user, _))| (id, user)));
+                let (op, ty) = (Op::Reshard(Box::new(next.clone())), self.sharded.graph[id].ty.clone());
+                self.add(Node { op, inputs: [id][..].into(), ty }, next.clone(), origin)
             });
+            self.reshards.insert((id, next), (reshard, until));
+            id = reshard;
         }
         id
+    }
+
+    /// Strategies gather weights and the output of norms, for ops that could have been split. They never gather
+    /// the batch.
+    fn is_forced(&self, origin: NodeId, split: &Split, (user, position): (NodeId, usize)) -> bool {
+        let analysis = self.division.analysis;
+        let cut = analysis.rules[user.index()].cut_for(Slot::Operand(position), split);
+        cut.is_none_or(|cut| cut.size != split.size) || split.axes.meets(BATCH) && analysis.is_activation(origin)
     }
 }
 
@@ -88,12 +119,12 @@ fn next_placement(now: &Placement, wanted: &Placement) -> Placement {
     let mut next = now.clone();
     let (partial, op) = now.partial.unwrap_or((Axes::default(), ReduceOp::Sum));
     let can_add = wanted.splits.iter().filter(|split| {
-        let is_clear = now.splits.iter().all(|other| other.axes.0 & split.axes.0 == 0 && other.is_apart_from(split));
-        is_clear && [0, split.axes.0].contains(&(partial.0 & split.axes.0))
+        let is_clear = now.splits.iter().all(|other| !other.axes.meets(split.axes) && other.is_apart_from(split));
+        is_clear && (!partial.meets(split.axes) || split.axes.without(partial).is_empty())
     });
     if let Some(split) = can_add.into_iter().next() {
         next.add_split(*split);
-        next.partial = Some((Axes(partial.0 & !split.axes.0), op)).filter(|(axes, _)| !axes.is_empty());
+        next.partial = Some((partial.without(split.axes), op)).filter(|(axes, _)| !axes.is_empty());
     } else if now.partial.is_some() && now.partial != wanted.partial {
         next.partial = None;
     } else if let Some(unwanted) = now.splits.iter().position(|split| !wanted.splits.contains(split)) {

@@ -1,4 +1,5 @@
-//! Compiled kernels, kept in memory and on disk. An entry on disk is the hash of its code, and then the code.
+//! What is slow to make, such as compiled kernels, kept in memory and on disk. An entry on disk is the hash of its
+//! bytes, and then the bytes.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,61 +13,61 @@ use tempfile::NamedTempFile;
 
 use crate::Error;
 
-pub(super) fn default_folder() -> Option<PathBuf> {
+pub(crate) fn default_folder(kind: &str) -> Option<PathBuf> {
     let chosen = env::var_os("BURN_MESH_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
-    Some(chosen.or_else(|| Some(dirs::cache_dir()?.join("burn-mesh")))?.join("cuda"))
+    Some(chosen.or_else(|| Some(dirs::cache_dir()?.join("burn-mesh")))?.join(kind))
 }
 
-pub(super) struct Cubins {
+pub(crate) struct DiskCache {
     folder: Option<PathBuf>,
     loaded: Mutex<FxHashMap<Hash, Arc<[u8]>>>,
 }
 
-impl Cubins {
+impl DiskCache {
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, loaded: Mutex::default() }
     }
 
-    /// `key` holds all that the code depends on. The disk never causes an error: what it lacks is compiled.
-    pub fn get(&self, key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>, Error>) -> Result<Arc<[u8]>, Error> {
+    /// `key` holds all that the entry depends on. The disk never causes an error: what it lacks is made.
+    pub fn get(&self, key: &[&str], make: impl FnOnce() -> Result<Vec<u8>, Error>) -> Result<Arc<[u8]>, Error> {
         let mut hasher = Hasher::new();
         for part in key {
             hasher.update(&part.len().to_le_bytes()).update(part.as_bytes());
         }
         let key = hasher.finalize();
-        if let Some(cubin) = self.loaded.lock().get(&key) {
-            return Ok(cubin.clone());
+        if let Some(bytes) = self.loaded.lock().get(&key) {
+            return Ok(bytes.clone());
         }
         let path = self.folder.as_ref().map(|folder| folder.join(key.to_hex().as_str()));
-        let cubin = match path.as_deref().and_then(read) {
-            Some(cubin) => cubin,
+        let bytes = match path.as_deref().and_then(read) {
+            Some(bytes) => bytes,
             None => {
-                let cubin = compile()?;
+                let bytes = make()?;
                 if let Some((folder, path)) = self.folder.as_ref().zip(path)
-                    && let Err(error) = write(folder, &path, &cubin)
+                    && let Err(error) = write(folder, &path, &bytes)
                 {
-                    tracing::warn!("cannot cache a kernel in {}: {error}; set BURN_MESH_CACHE", folder.display());
+                    tracing::warn!("cannot write to the cache in {}: {error}; set BURN_MESH_CACHE", folder.display());
                 }
-                cubin.into()
+                bytes.into()
             }
         };
-        self.loaded.lock().insert(key, cubin.clone());
-        Ok(cubin)
+        self.loaded.lock().insert(key, bytes.clone());
+        Ok(bytes)
     }
 }
 
 fn read(path: &Path) -> Option<Arc<[u8]>> {
     let entry = fs::read(path).ok()?;
-    let (hash, cubin) = entry.split_first_chunk()?;
-    (blake3::hash(cubin) == *hash).then(|| cubin.into())
+    let (hash, bytes) = entry.split_first_chunk()?;
+    (blake3::hash(bytes) == *hash).then(|| bytes.into())
 }
 
 /// By renaming, so that another process sees all of an entry or none.
-fn write(folder: &Path, path: &Path, cubin: &[u8]) -> io::Result<()> {
+fn write(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
-    file.write_all(blake3::hash(cubin).as_bytes())?;
-    file.write_all(cubin)?;
+    file.write_all(blake3::hash(bytes).as_bytes())?;
+    file.write_all(bytes)?;
     file.persist(path)?;
     Ok(())
 }
@@ -75,10 +76,10 @@ fn write(folder: &Path, path: &Path, cubin: &[u8]) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    /// What a fresh cache on `folder` gives, where compiling would give `fresh`.
+    /// What a fresh cache on `folder` gives, where making would give `fresh`.
     fn get(folder: &Path, key: &[&str], fresh: &str) -> String {
-        let cubin = Cubins::new(Some(folder.into())).get(key, || Ok(fresh.into())).unwrap();
-        String::from_utf8(cubin.to_vec()).unwrap()
+        let bytes = DiskCache::new(Some(folder.into())).get(key, || Ok(fresh.into())).unwrap();
+        String::from_utf8(bytes.to_vec()).unwrap()
     }
 
     #[test]
@@ -90,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_corrupt_entry_is_compiled_again_and_replaced() {
+    fn a_corrupt_entry_is_made_again_and_replaced() {
         let folder = tempfile::tempdir().unwrap();
         get(folder.path(), &["key"], "first");
         let path = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
@@ -104,8 +105,8 @@ mod tests {
     #[test]
     fn an_unwritable_folder_leaves_the_cache_in_memory() {
         let file = NamedTempFile::new().unwrap();
-        let cubins = Cubins::new(Some(file.path().join("below a file")));
-        assert_eq!(*cubins.get(&["key"], || Ok(vec![1])).unwrap(), [1]);
-        assert_eq!(*cubins.get(&["key"], || Ok(vec![2])).unwrap(), [1]);
+        let cache = DiskCache::new(Some(file.path().join("below a file")));
+        assert_eq!(*cache.get(&["key"], || Ok(vec![1])).unwrap(), [1]);
+        assert_eq!(*cache.get(&["key"], || Ok(vec![2])).unwrap(), [1]);
     }
 }
