@@ -57,6 +57,9 @@ impl Grid {
 
     /// The position of `member` along `axes`.
     pub fn rank(&self, member: usize, axes: Axes) -> usize {
+        if member == 0 {
+            return 0;
+        }
         self.along(axes).fold(0, |rank, (extent, stride)| rank * extent + member / stride % extent)
     }
 

@@ -39,8 +39,14 @@ impl Cut {
     }
 }
 
-/// The factors of one dimension with their extents, slowest first.
-type Dim = SmallVec<[(usize, usize); 2]>;
+/// One factor of one dimension. Slots count the operands, and then the result.
+#[derive(Clone, Copy, Debug)]
+struct Label {
+    slot: u32,
+    dim: u16,
+    factor: u16,
+    extent: usize,
+}
 
 /// Stands for any part of a dimension that cannot be split.
 const WHOLE: usize = 0;
@@ -48,9 +54,10 @@ const WHOLE: usize = 0;
 /// How one node may be divided among members.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    pub factors: Vec<Factor>,
-    /// The dimensions of each operand, then of the result.
-    slots: Vec<SmallVec<[Dim; 4]>>,
+    pub factors: SmallVec<[Factor; 8]>,
+    /// By slot and dimension, and then slowest first. One flat list, since a planner walks millions of rules.
+    labels: SmallVec<[Label; 8]>,
+    operands: usize,
     /// Partial sums in all operands give a partial sum.
     pub linear: bool,
     /// An operand that the result accumulates onto. It is partial whenever the result is.
@@ -62,11 +69,13 @@ pub struct Rule {
 impl Rule {
     pub fn of(graph: &Graph, id: NodeId) -> Self {
         let node = &graph[id];
-        let shapes: Vec<&[usize]> = node.inputs.iter().chain([&id]).map(|&id| &graph[id].ty.shape[..]).collect();
+        let shapes: SmallVec<[&[usize]; 4]> =
+            node.inputs.iter().chain([&id]).map(|&id| &graph[id].ty.shape[..]).collect();
         let (result, out) = (shapes.len() - 1, &node.ty.shape);
         let mut rule = Self {
-            factors: vec![Factor::Whole],
-            slots: shapes.iter().map(|shape| smallvec![Dim::new(); shape.len()]).collect(),
+            factors: smallvec![Factor::Whole],
+            labels: SmallVec::new(),
+            operands: result,
             linear: node.op.is_view() || matches!(node.op, Op::Map(MapOp::Add | MapOp::Sub | MapOp::Neg)),
             accumulator: None,
             indexed: None,
@@ -130,6 +139,7 @@ impl Rule {
                 rule.join(Factor::Free, out[*along], [(0, *along), (result, *along)]);
             }
         }
+        rule.labels.sort_by_key(|label| (label.slot, label.dim));
         rule
     }
 
@@ -137,7 +147,11 @@ impl Rule {
     /// its slowest part that can be made, so its size is smaller.
     pub fn cut_for(&self, slot: Slot, split: &Split) -> Option<Cut> {
         let (mut start, end) = (1, split.outer * split.size);
-        for &(factor, extent) in &self.dims(slot)[split.dim] {
+        for label in self.labels(slot).iter().filter(|label| usize::from(label.dim) == split.dim) {
+            let (factor, extent) = (label.factor.into(), label.extent);
+            if (start, extent) == (split.outer, split.size) && factor != WHOLE {
+                return Some(Cut { factor, outer: 1, size: extent });
+            }
             let from = start.max(split.outer);
             let to = gcd(start * extent, end);
             let nested = [start, split.outer].iter().all(|&n| from.is_multiple_of(n)) && to.is_multiple_of(from);
@@ -157,32 +171,37 @@ impl Rule {
 
     /// How `cut` splits `slot` when it is dealt out along `axes`, if the slot has the factor.
     pub fn split_for(&self, slot: Slot, cut: &Cut, axes: Axes) -> Option<Split> {
-        self.dims(slot).iter().enumerate().find_map(|(dim, factors)| {
-            let at = factors.iter().position(|&(factor, _)| factor == cut.factor)?;
-            let before: usize = factors[..at].iter().map(|(_, extent)| extent).product();
-            Some(Split { dim, outer: before * cut.outer, size: cut.size, axes })
-        })
+        let labels = self.labels(slot);
+        let at = labels.iter().position(|label| usize::from(label.factor) == cut.factor)?;
+        let before = labels[..at].iter().filter(|label| label.dim == labels[at].dim);
+        let outer = before.fold(cut.outer, |outer, label| outer * label.extent);
+        Some(Split { dim: labels[at].dim.into(), outer, size: cut.size, axes })
     }
 
     /// The cut of each whole factor that can be split.
     pub fn cuts(&self) -> impl Iterator<Item = Cut> {
         (1..self.factors.len()).filter_map(|factor| {
-            let (_, size) = self.slots.iter().flatten().flatten().find(|(other, _)| *other == factor)?;
-            Some(Cut { factor, outer: 1, size: *size })
+            let label = self.labels.iter().find(|label| usize::from(label.factor) == factor)?;
+            Some(Cut { factor, outer: 1, size: label.extent })
         })
     }
 
-    fn dims(&self, slot: Slot) -> &[Dim] {
-        match slot {
-            Slot::Operand(position) => &self.slots[position],
-            Slot::Result => &self.slots[self.slots.len() - 1],
+    fn labels(&self, slot: Slot) -> &[Label] {
+        let slot = if let Slot::Operand(position) = slot { position } else { self.operands } as u32;
+        let from = &self.labels[self.labels.partition_point(|label| label.slot < slot)..];
+        &from[..from.iter().take_while(|label| label.slot == slot).count()]
+    }
+
+    fn label(&mut self, (slot, dim): (usize, usize), factor: usize, extent: usize) {
+        if extent > 1 {
+            self.labels.push(Label { slot: slot as u32, dim: dim as u16, factor: factor as u16, extent });
         }
     }
 
     /// Appends one new factor to each of the `(slot, dimension)` places.
     fn join(&mut self, kind: Factor, extent: usize, places: impl IntoIterator<Item = (usize, usize)>) {
         if extent > 1 {
-            places.into_iter().for_each(|(slot, dim)| self.slots[slot][dim].push((self.factors.len(), extent)));
+            places.into_iter().for_each(|place| self.label(place, self.factors.len(), extent));
             self.factors.push(kind);
         }
     }
@@ -192,7 +211,7 @@ impl Rule {
         let block = shapes.iter().fold(span.start, |block, shape| gcd(block, shape[dim]));
         if span.step == 1 {
             for (slot, shape) in shapes.iter().enumerate() {
-                self.slots[slot][dim].push((WHOLE, shape[dim] / block));
+                self.label((slot, dim), WHOLE, shape[dim] / block);
             }
             self.join(Factor::Free, block, (0..shapes.len()).map(|slot| (slot, dim)));
         }
@@ -219,7 +238,7 @@ impl Rule {
             } else {
                 let slot = usize::from(done_b < done_a);
                 let (_, dim, left, done) = &mut sides[slot];
-                self.slots[slot][*dim].push((WHOLE, *left));
+                self.label((slot, *dim), WHOLE, *left);
                 (*left, *done) = (1, *done * *left);
             }
         }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use crate::keep::keep;
 use crate::prepare::Prepared;
 use crate::recompute::Recompute;
-use crate::trial::{Thrift, Trial};
+use crate::shard::Totals;
+use crate::trial::{Footprint, Thrift, Trial};
 use crate::watch::{Watch, unwatched};
 use crate::{Layout, Pin, Request, Role, Room, Settings};
 
@@ -28,6 +29,8 @@ const MOST_OVERESTIMATE: f64 = 1.25;
 const WORTH_MOVING: f64 = 1.2;
 /// Twice the members have to be this much faster.
 const WORTH_DOUBLING: f64 = 1.03;
+/// Overlap holds a gather and a reduction beyond those that are in use.
+const BUCKETS_IN_FLIGHT: usize = 2;
 /// Beside a weight, training keeps its gradient and Adam's two moments.
 const STATE_PER_WEIGHT: usize = 3;
 
@@ -66,6 +69,7 @@ struct Search<'a> {
     /// `None` where a level changes nothing.
     prepared: BTreeMap<Recompute, Option<Rc<Prepared>>>,
     base: Rc<Prepared>,
+    totals: Totals,
     trials: BTreeMap<(usize, Layout), Trial>,
     losses: BTreeMap<Layout, Loss>,
     /// Whether an update has written the weights, and whether this plan is one.
@@ -76,11 +80,21 @@ struct Search<'a> {
 pub fn choose(request: &Request, settings: &Settings, room: Room, watch: Watch) -> Choice {
     let kept = keep(request, Recompute::Nothing);
     let base = Rc::new(Prepared::new(request, &kept, settings, watch));
-    let (inputs, outputs) = base.analysis.roles();
-    let [was_trained, trains] = [inputs, outputs].map(|roles| roles.contains(&Role::Weight { trained: true }));
+    let [was_trained, trains] = base.analysis.training();
     let prepared = BTreeMap::from([(Recompute::Nothing, Some(base.clone()))]);
     let (trials, losses) = Default::default();
-    let mut search = Search { request, settings, room, prepared, base, trials, losses, was_trained, trains };
+    let mut search = Search {
+        request,
+        settings,
+        room,
+        prepared,
+        totals: base.analysis.totals(),
+        base,
+        trials,
+        losses,
+        was_trained,
+        trains,
+    };
 
     let fields = search.fields();
     let foresights = [Foresight::Training, Foresight::Backward, Foresight::Nothing];
@@ -133,23 +147,26 @@ impl Search<'_> {
         }
         // Weights that leave no room for training are split as far as they can be, in case it comes.
         let has_no_room = foresight == Foresight::Backward && is_new && self.settings.layout.is_none();
-        let (weights, flops) = (self.base.analysis.weight_bytes(), self.base.analysis.flops());
+        let members = self.settings.members;
+        let mut field: Vec<_> =
+            field.iter().copied().filter(|it| !has_no_room || it.weight_parts() == members).collect();
+        if round > 0 {
+            field.retain(|&layout| self.may_gain(layout, round, foresight));
+            field.sort_by_key(|&layout| self.trials[&(0, layout)].footprint.total());
+        }
         let mut ranked: Vec<(f64, Layout)> = Vec::new();
-        for &layout in field.iter().filter(|layout| !has_no_room || layout.weight_parts() == self.settings.members) {
-            // Two bounds spare most layouts of a large mesh from being worked out.
-            let (members, rates) = (layout.members(), &self.settings.rates);
-            let least =
-                (weights / layout.weight_parts(), flops * rates.crowding(members) / members as f64 / rates.flops);
-            if least.0 > self.room.free() && field.len() > 1 {
-                self.losses.insert(layout, Loss::TooLarge { bytes: least.0, foreseen: 0 });
-            } else if ranked.iter().any(|(score, _)| *score < least.1) {
-                self.losses.insert(layout, Loss::Slower { seconds: least.1, is_bound: true });
+        for layout in field {
+            if let Some(loss) = self.bound(layout, &ranked) {
+                self.losses.insert(layout, loss);
             } else if self.try_out(layout, round, watch) {
                 let trial = &self.trials[&(round, layout)];
                 let temporaries = (trial.footprint.temporaries as f64 / MOST_OVERESTIMATE) as usize;
                 let hope = trial.footprint.total() - trial.footprint.temporaries + temporaries;
                 if self.fits(round, layout, foresight, hope) {
                     ranked.push((self.score(&self.trials[&(round, layout)]), layout));
+                } else if ROUNDS[round].recompute != Recompute::Nothing && round + 1 < ROUNDS.len() {
+                    // Recomputing saves much the same under each layout, and the rest need more than this one.
+                    break;
                 }
             }
         }
@@ -168,6 +185,28 @@ impl Search<'_> {
             self.losses.insert(layout, loss);
         }
         Some(ranked[at].1)
+    }
+
+    /// Two bounds spare most layouts of a large mesh from being worked out.
+    fn bound(&self, layout: Layout, ranked: &[(f64, Layout)]) -> Option<Loss> {
+        let (members, rates, Totals { weights, state, flops }) = (layout.members(), &self.settings.rates, self.totals);
+        let bytes = (weights + state / layout.zero) / layout.weight_parts();
+        let seconds = flops * rates.crowding(members) / members as f64 / rates.flops;
+        if bytes > self.room.free() && self.base.analysis.has_products() {
+            return Some(Loss::TooLarge { bytes, foreseen: 0 });
+        }
+        ranked.iter().any(|(score, _)| *score < seconds).then_some(Loss::Slower { seconds, is_bound: true })
+    }
+
+    /// Whether a later round could make a layout fit, by what the first one showed.
+    fn may_gain(&self, layout: Layout, round: usize, foresight: Foresight) -> bool {
+        let Some(trial) = self.trials.get(&(0, layout)) else { return false };
+        let Footprint { batch, temporaries, .. } = trial.footprint;
+        let most = match ROUNDS[round].recompute {
+            Recompute::Nothing => BUCKETS_IN_FLIGHT * trial.cost.largest_bucket + temporaries / 4,
+            _ => batch + temporaries + backward_temporaries(trial),
+        };
+        trial.footprint.total() + self.foreseen(trial, foresight) <= self.room.free() + most
     }
 
     /// Says whether there is such a trial: a round that would change nothing has none.
@@ -201,7 +240,7 @@ impl Search<'_> {
     /// Whether a trial that needs `need` bytes leaves what `foresight` asks for. If not, that is its loss.
     fn fits(&mut self, round: usize, layout: Layout, foresight: Foresight, need: usize) -> bool {
         let trial = &self.trials[&(round, layout)];
-        let foreseen = if foresight == Foresight::Nothing { 0 } else { self.foreseen(trial, foresight) };
+        let foreseen = self.foreseen(trial, foresight);
         let slack = if foresight == Foresight::Nothing { 0 } else { self.room.cap / SLACK_PER_CAP };
         let fits = need + foreseen + slack <= self.room.free();
         if !fits {
@@ -213,15 +252,15 @@ impl Search<'_> {
     /// What later plans will need beyond this one's footprint.
     fn foreseen(&self, trial: &Trial, foresight: Foresight) -> usize {
         let (footprint, layout, weights) = (&trial.footprint, trial.layout, trial.weight_bytes());
-        let kept = trial.sharded.outputs.iter().filter(|output| matches!(output.role, Role::Batch(_))).count();
-        // Activations that outlive a plan are on Burn's tape. Backward has two products for each of forward's.
-        let backward = if kept > 1 { 2 * footprint.temporaries + weights / layout.zero } else { 0 };
-        if foresight == Foresight::Backward {
-            return backward;
+        let backward = backward_temporaries(trial) + if has_tape(trial) { weights / layout.zero } else { 0 };
+        match foresight {
+            Foresight::Nothing => return 0,
+            Foresight::Backward => return backward,
+            Foresight::Training => {}
         }
         // Other tensors may be the rest of the model, whose layers are traced one at a time.
         let weights = weights + self.room.resident + self.room.waiting / layout.weight_parts();
-        let training = weights + (STATE_PER_WEIGHT - usize::from(kept > 1)) * weights / layout.zero;
+        let training = weights + (STATE_PER_WEIGHT - usize::from(has_tape(trial))) * weights / layout.zero;
         backward + training.saturating_sub(footprint.weights + footprint.state + self.room.resident)
     }
 
@@ -231,8 +270,7 @@ impl Search<'_> {
         if self.trains && !self.was_trained {
             return seconds;
         }
-        let leaves_home =
-            self.home(|role| matches!(role, Role::Weight { .. })).is_some_and(|home| home != trial.layout);
+        let leaves_home = self.home(Role::is_weight).is_some_and(|home| home != trial.layout);
         seconds * if leaves_home { WORTH_MOVING } else { 1.0 } + trial.moving()
     }
 
@@ -243,4 +281,14 @@ impl Search<'_> {
         let least = self.trials.iter().min_by_key(|(_, trial)| trial.footprint.total());
         least.map_or((0, most_split), |(key, _)| *key)
     }
+}
+
+/// Whether activations outlive the plan, as they do on Burn's tape.
+fn has_tape(trial: &Trial) -> bool {
+    trial.sharded.outputs.iter().filter(|output| matches!(output.role, Role::Batch(_))).count() > 1
+}
+
+/// What the backward pass of a forward pass will need: it has two products for each one.
+fn backward_temporaries(trial: &Trial) -> usize {
+    if has_tape(trial) { 2 * trial.footprint.temporaries } else { 0 }
 }

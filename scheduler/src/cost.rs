@@ -53,6 +53,7 @@ pub struct Cost {
     pub temporaries: usize,
     /// The temporaries that are held at the peak.
     pub at_peak: Vec<NodeId>,
+    pub largest_bucket: usize,
     pub traffic: BTreeMap<(CollectiveKind, Axes), Traffic>,
 }
 
@@ -81,6 +82,7 @@ pub fn cost(prepared: &Prepared, sharded: &Sharded, turns: &[Turn], overlap: boo
                 let rounds = if matches!(kind, CollectiveKind::AllReduce(_)) { 2.0 } else { 1.0 };
                 let whole: usize = ids.iter().map(|&id| sharded.exchanged_bytes(id)).sum();
                 let bytes = rounds * (ranks - 1.0) / ranks * whole as f64;
+                cost.largest_bucket = cost.largest_bucket.max(whole);
                 let traffic = cost.traffic.entry((kind, axes)).or_default();
                 *traffic = Traffic { calls: traffic.calls + 1, bytes: traffic.bytes + bytes };
                 let is_awaited = !overlap || prepared.analysis.is_activation(sharded.origins[ids[0].index()]);

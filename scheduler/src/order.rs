@@ -4,6 +4,7 @@
 
 use burn_mesh_ir::{Axes, CollectiveKind, NodeId, Op};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::reshard::Reshard;
 use crate::shard::{Analysis, Sharded};
@@ -50,8 +51,10 @@ struct Orderer<'a> {
     turns: Vec<Turn>,
     done: Vec<bool>,
     open: Vec<Open>,
-    /// For each node, the reductions of it.
-    reductions: Vec<Vec<NodeId>>,
+    /// For each partial sum, the users that bring it nearer to its reduction, and the reductions.
+    followers: FxHashMap<NodeId, SmallVec<[NodeId; 1]>>,
+    /// Followers whose operand is done.
+    due: Vec<NodeId>,
     limits: FxHashMap<Lane, usize>,
 }
 
@@ -61,13 +64,17 @@ pub fn order(analysis: &Analysis, sharded: &Sharded, urgent: &[usize], overlap: 
     let is_eager = graph.descendants(|id, node| matches!(node.op, Op::Dot(_)) || sharded.lane(id).is_some());
     let mut is_output = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|output| is_output[output.index()] = true);
-    let (done, reductions) = (vec![false; graph.nodes.len()], vec![Vec::new(); graph.nodes.len()]);
-    let mut orderer =
-        Orderer { analysis, sharded, turns: vec![], done, open: vec![], reductions, limits: FxHashMap::default() };
-    for (id, lane) in graph.ids().filter_map(|id| Some((id, sharded.lane(id)?))) {
-        *orderer.limits.entry(lane).or_default() += sharded.exchanged_bytes(id);
-        if lane.0 != CollectiveKind::AllGather {
-            orderer.reductions[graph[id].inputs[0].index()].push(id);
+    let (done, (followers, limits, due)) = (vec![false; graph.nodes.len()], Default::default());
+    let mut orderer = Orderer { analysis, sharded, turns: vec![], done, open: vec![], followers, due, limits };
+    let is_partial = |id: &NodeId| sharded.placements[id.index()].partial.is_some();
+    for (id, node) in graph.iter() {
+        if let Some(lane) = sharded.lane(id) {
+            *orderer.limits.entry(lane).or_default() += sharded.exchanged_bytes(id);
+        }
+        // Burn reshapes a weight's gradient only at the end of backward, which would hold all of them back.
+        if node.inputs.iter().all(is_partial) && sharded.lane(id).is_none_or(|lane| lane.0 != CollectiveKind::AllGather)
+        {
+            node.inputs.iter().for_each(|&input| orderer.followers.entry(input).or_default().push(id));
         }
     }
     orderer.limits.values_mut().for_each(|total| *total = BUCKET_BYTES.min(*total / BUCKETS[usize::from(!overlap)]));
@@ -88,6 +95,7 @@ pub fn order(analysis: &Analysis, sharded: &Sharded, urgent: &[usize], overlap: 
         } else if is_eager[id.index()] || is_output[id.index()] {
             orderer.need(id);
         }
+        orderer.follow();
         urgent.iter().map(|&output| graph.outputs[output]).filter(|&x| x == id).for_each(|x| orderer.need(x));
     }
     graph.outputs.iter().for_each(|&output| orderer.need(output));
@@ -148,12 +156,27 @@ impl Orderer<'_> {
                 self.turns.push(Turn::Compute(id));
                 self.completed(id);
             }
+            self.follow();
         }
     }
 
     fn completed(&mut self, id: NodeId) {
         self.done[id.index()] = true;
-        std::mem::take(&mut self.reductions[id.index()]).into_iter().for_each(|reduction| self.enqueue(reduction));
+        if self.sharded.placements[id.index()].partial.is_some() {
+            self.due.extend(self.followers.remove(&id).into_iter().flatten());
+        }
+    }
+
+    /// Takes each finished partial sum as far as it can go.
+    fn follow(&mut self) {
+        while let Some(id) = self.due.pop() {
+            if self.sharded.lane(id).is_some() {
+                self.enqueue(id);
+            } else if !self.done[id.index()] && self.sharded.graph[id].inputs.iter().all(|x| self.done[x.index()]) {
+                self.turns.push(Turn::Compute(id));
+                self.completed(id);
+            }
+        }
     }
 
     fn enqueue(&mut self, id: NodeId) {

@@ -29,6 +29,12 @@ pub enum Role {
     Weight { trained: bool },
 }
 
+impl Role {
+    pub fn is_weight(self) -> bool {
+        matches!(self, Self::Weight { .. })
+    }
+}
+
 impl Stored {
     pub fn shard_bytes(&self, member: usize) -> usize {
         if member >= self.grid.members() {

@@ -128,7 +128,7 @@ impl Report {
             writeln!(f, "to save memory, it waits for each collective at once")?;
         }
         writeln!(f, "peak memory of a member: {} of {}", self.peak(self.need), Bytes(self.room.cap as f64))?;
-        self.kinds().try_for_each(|(name, bytes)| writeln!(f, "  {name:<36}{bytes:>11}"))?;
+        self.kinds().try_for_each(|(name, bytes)| writeln!(f, "  {name:<40}{bytes:>11}"))?;
 
         writeln!(
             f,
@@ -138,7 +138,7 @@ impl Report {
         for ((kind, axes), Traffic { calls, bytes }) in &self.traffic {
             let names: Vec<_> = (0..4).filter(|&axis| axes.has(axis)).map(|axis| Layout::NAMES[axis]).collect();
             let what = format!("{calls} x {kind} over {}", names.join(","));
-            writeln!(f, "  {what:<36}{:>11}, {} each", Bytes(*bytes), Bytes(bytes / *calls as f64))?;
+            writeln!(f, "  {what:<40}{:>11}, {} each", Bytes(*bytes), Bytes(bytes / *calls as f64))?;
         }
         if !self.forced.is_empty() {
             writeln!(f, "gathers forced by an op that cannot be split that way: {}", listed(&self.forced))?;

@@ -1,8 +1,6 @@
 //! What one `Reshard` node does, read from the placements on its two sides.
 
-use burn_mesh_ir::{Axes, CollectiveKind, NodeId, Op, ReduceOp, Split};
-
-use crate::shard::Sharded;
+use burn_mesh_ir::{Axes, CollectiveKind, Placement, ReduceOp, Split};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Reshard {
@@ -14,20 +12,18 @@ pub enum Reshard {
     Exchange(CollectiveKind, Axes, Option<Split>),
 }
 
-impl Sharded {
-    pub fn reshard(&self, id: NodeId) -> Option<Reshard> {
-        let Op::Reshard(to) = &self.graph[id].op else { return None };
-        let from = &self.placements[self.graph[id].inputs[0].index()];
+impl Reshard {
+    pub fn between(from: &Placement, to: &Placement) -> Option<Self> {
         let gained = to.splits.iter().find(|split| !from.splits.contains(split));
         let lost = from.splits.iter().find(|split| !to.splits.contains(split));
         Some(match (gained, lost, from.partial) {
             (Some(&split), _, Some((_, op))) if from.partial != to.partial => {
-                Reshard::Exchange(CollectiveKind::ReduceScatter(op), split.axes, Some(split))
+                Self::Exchange(CollectiveKind::ReduceScatter(op), split.axes, Some(split))
             }
-            (Some(&split), ..) => Reshard::Slice(split),
-            (_, Some(&split), _) => Reshard::Exchange(CollectiveKind::AllGather, split.axes, Some(split)),
-            (.., Some((axes, op))) => Reshard::Exchange(CollectiveKind::AllReduce(op), axes, None),
-            _ => to.partial.map(|(axes, op)| Reshard::Spread(axes, op))?,
+            (Some(&split), ..) => Self::Slice(split),
+            (_, Some(&split), _) => Self::Exchange(CollectiveKind::AllGather, split.axes, Some(split)),
+            (.., Some((axes, op))) => Self::Exchange(CollectiveKind::AllReduce(op), axes, None),
+            _ => to.partial.map(|(axes, op)| Self::Spread(axes, op))?,
         })
     }
 }

@@ -4,7 +4,7 @@ use burn_mesh_ir::NodeId;
 
 use crate::choose::choose;
 use crate::watch::{Watch, show, unwatched};
-use crate::{Pin, Plan, Report, Request, Role, Room, Settings};
+use crate::{Pin, Plan, Report, Request, Room, Settings};
 
 /// A plan, and what its inputs and outputs mean to the trace.
 ///
@@ -44,7 +44,7 @@ pub fn schedule(request: &Request, settings: &Settings, room: Room, watch: Watch
     let (report, trial) = (Report::new(&choice, settings, room), choice.trial);
     let (prepared, sharded) = (&trial.prepared, &trial.sharded);
     if !choice.fits {
-        let trains = sharded.outputs.iter().any(|output| output.role == Role::Weight { trained: true });
+        let [_, trains] = prepared.analysis.training();
         let replacing = prepared.results.iter().zip(&prepared.analysis.replaced).filter(|_| trains);
         let updates = replacing.filter_map(|(result, slot)| Some((result.node, (*slot)?))).collect();
         return Err(Box::new(Refusal { report, updates }));

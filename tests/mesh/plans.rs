@@ -33,13 +33,16 @@ fn upload(shape: [usize; 2], device: &Device) -> Tensor<2> {
     Tensor::from_data(TensorData::full(shape, 0.01f32), device)
 }
 
-/// Three steps of SGD on four layers.
+/// Three steps of SGD on four layers. As in `nn::Linear`, each weight is reshaped to the rank of its input.
 fn train(device: &Device) {
     let device = device.clone().autodiff();
     let (mut model, mut optimizer) =
         ([(); 4].map(|()| Param::from_tensor(upload([32, 32], &device))), SgdConfig::new().init());
     for _ in 0..3 {
-        let loss = model.iter().fold(upload([16, 32], &device), |x, weight| relu(x.matmul(weight.val()))).sum();
+        let loss = model
+            .iter()
+            .fold(upload([16, 32], &device).reshape([4, 4, 32]), |x, weight| relu(x.matmul(weight.val().unsqueeze())))
+            .sum();
         model = update(model, &mut optimizer, 0.1, &loss);
         scalar(loss);
     }
@@ -47,7 +50,8 @@ fn train(device: &Device) {
 
 #[test]
 fn a_softmax_is_one_kernel() {
-    insta::assert_snapshot!(first_program(1, "auto", |device| drop(values(softmax(upload([8, 32], device) * 0.5, 1)))));
+    let program = |device: &Device| drop(values(softmax(upload([8, 32], device) * 0.5, 1)));
+    insta::assert_snapshot!(first_program(1, "auto", program));
 }
 
 #[test]

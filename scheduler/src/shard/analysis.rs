@@ -1,10 +1,12 @@
 //! What is known of a graph before any layout is chosen: its rules, its batch and its weights.
 
 use burn_mesh_ir::{Axes, Builder, Cut, Graph, MapOp, Node, NodeId, Op, Rule, Slot};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::batch::batch_cuts;
 use crate::rebuild::rebuild;
+use crate::state::mapped_from;
 use crate::{Input, Pin, Role};
 
 pub struct Analysis {
@@ -27,9 +29,23 @@ pub struct Analysis {
     pub is_weight_view: Vec<bool>,
     /// Marks what depends on a product or a lookup.
     pub is_computed: Vec<bool>,
+    /// Marks constants and sequences. Every member can make any part of these, so they join no class.
+    pub costs_nothing: Vec<bool>,
     pub is_exit: Vec<bool>,
     /// By slot: an output replaces it.
     pub is_state: Vec<bool>,
+    /// For each node, what is known of it from this graph and from earlier plans.
+    pub roles: Vec<Role>,
+    /// Marks the results that have the batch. A weight's gradient does not, though its work is divided by samples.
+    is_activation: Vec<bool>,
+}
+
+/// The bytes of all weights and of the outputs that are neither weights nor activations, and the work of all products.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    pub weights: usize,
+    pub state: usize,
+    pub flops: f64,
 }
 
 impl Analysis {
@@ -50,9 +66,13 @@ impl Analysis {
         let (mut is_exit, mut is_state) = (vec![false; count], vec![false; inputs.len()]);
         graph.outputs.iter().for_each(|exit| is_exit[exit.index()] = true);
         replaced.iter().flatten().for_each(|&slot| is_state[slot] = true);
+        let is_constant = |id| matches!(graph[graph.under_views(id)].op, Op::Const(_) | Op::Scalar(_) | Op::Iota);
         let mut analysis = Self {
             rules: graph.ids().map(|id| Rule::of(&graph, id)).collect(),
             is_computed: graph.descendants(|_, node| matches!(node.op, Op::Dot(_) | Op::Gather(_))),
+            costs_nothing: graph.ids().map(is_constant).collect(),
+            roles: Vec::new(),
+            is_activation: Vec::new(),
             graph,
             inputs: inputs.into(),
             replaced: replaced.into(),
@@ -67,6 +87,7 @@ impl Analysis {
         };
         analysis.batch = batch_cuts(&analysis, members);
         analysis.find_weights();
+        analysis.find_roles();
         analysis
     }
 
@@ -102,53 +123,54 @@ impl Analysis {
         if let Op::Input(slot) = self.graph[id].op { Some(&self.inputs[slot as usize]) } else { None }
     }
 
-    /// Whether the result has the batch. A gradient of a weight does not, though its work is divided by samples.
     pub fn is_activation(&self, id: NodeId) -> bool {
-        matches!(self.own_role(id), Role::Batch(_))
+        self.is_activation[id.index()]
     }
 
-    /// What this graph alone says of a node.
-    fn own_role(&self, id: NodeId) -> Role {
-        let split = |cut| self.rules[id.index()].split_for(Slot::Result, &cut, Axes::default());
-        match self.batch[id.index()].and_then(split) {
-            Some(split) => Role::Batch(split),
-            None if self.is_weight[id.index()] => Role::Weight { trained: false },
-            None => Role::Other,
-        }
-    }
-
-    /// What is known of a node from this graph and from earlier plans. A weight stays one.
-    pub fn role(&self, id: NodeId) -> Role {
-        match (self.input(id).and_then(|input| input.home.as_ref()).map(|home| home.role), self.own_role(id)) {
-            (Some(known @ Role::Weight { .. }), _) | (Some(known), Role::Other) => known,
-            (_, own) => own,
-        }
-    }
-
-    /// The roles of the inputs by slot, and of the outputs.
-    pub fn roles(&self) -> (Vec<Role>, Vec<Role>) {
-        let mut inputs: Vec<Role> =
-            self.inputs.iter().map(|x| x.home.as_ref().map_or(Role::Other, |h| h.role)).collect();
+    fn find_roles(&mut self) {
+        let mut old_weights = FxHashSet::default();
         for (id, node) in self.graph.iter() {
-            if let Op::Input(slot) = node.op {
-                inputs[slot as usize] = self.role(id);
+            let split = |cut| self.rules[id.index()].split_for(Slot::Result, &cut, Axes::default());
+            let own = match self.batch[id.index()].and_then(split) {
+                Some(split) => Role::Batch(split),
+                None if self.is_weight[id.index()] => Role::Weight { trained: false },
+                None if self.is_exit[id.index()] => self.roles[node.inputs[0].index()],
+                None => Role::Other,
+            };
+            // A weight stays one.
+            let role = match (self.input(id).and_then(|input| input.home.as_ref()).map(|home| home.role), own) {
+                (Some(known @ Role::Weight { .. }), _) | (Some(known), Role::Other) => known,
+                _ => own,
+            };
+            self.is_activation.push(matches!(own, Role::Batch(_)));
+            self.roles.push(role);
+            let is_kept = self
+                .input(id)
+                .map_or(self.users[id.index()].iter().any(|(user, _)| self.is_exit[user.index()]), |x| !x.dying);
+            old_weights.extend((role.is_weight() && !is_kept && !self.is_exit[id.index()]).then_some(id));
+        }
+        // The last output that is mapped from a weight is its successor. Its moments may be so too, but come first.
+        let values: FxHashSet<NodeId> = self.graph.outputs.iter().map(|&exit| self.graph[exit].inputs[0]).collect();
+        for &exit in self.graph.outputs.iter().rev().filter(|exit| !self.is_activation[exit.index()]) {
+            let is_old = |id| old_weights.remove(&id);
+            if mapped_from(&self.graph, self.graph[exit].inputs[0], &values, is_old).is_some() {
+                self.roles[exit.index()] = Role::Weight { trained: true };
             }
         }
-        let output =
-            |(&exit, replaced): (&NodeId, &Option<usize>)| match (self.role(exit), replaced.map(|slot| inputs[slot])) {
-                (Role::Other, Some(Role::Weight { .. })) => Role::Weight { trained: true },
-                (Role::Other, _) => self.role(self.graph[exit].inputs[0]),
-                (role, _) => role,
-            };
-        let outputs = self.graph.outputs.iter().zip(&self.replaced).map(output).collect();
-        (inputs, outputs)
+    }
+
+    /// Whether an update has written the weights that come in, and whether this graph is one.
+    pub fn training(&self) -> [bool; 2] {
+        let is_trained = |id: &NodeId| self.roles[id.index()] == Role::Weight { trained: true };
+        let was_trained = self.graph.ids().filter(is_trained).any(|id| self.input(id).is_some());
+        [was_trained, self.graph.outputs.iter().any(is_trained)]
     }
 
     /// Whether a stored input is first seen to be a weight, so that its placement was only a guess.
     pub fn is_misplaced(&self, id: NodeId) -> bool {
         let Op::Input(slot) = self.graph[id].op else { return false };
         let input = &self.inputs[slot as usize];
-        let is_known = input.home.as_ref().is_some_and(|home| matches!(home.role, Role::Weight { .. }));
+        let is_known = input.home.as_ref().is_some_and(|home| home.role.is_weight());
         self.is_weight[id.index()] && !is_known && (!input.dying || self.is_state[slot as usize])
     }
 
@@ -157,17 +179,19 @@ impl Analysis {
         self.is_weight[id.index()] && !self.is_computed[id.index()]
     }
 
-    pub fn weight_bytes(&self) -> usize {
-        self.graph.iter().filter(|(id, _)| self.is_first_weight(*id)).map(|(_, node)| node.ty.bytes()).sum()
-    }
-
-    /// The work of all products.
-    pub fn flops(&self) -> f64 {
+    pub fn totals(&self) -> Totals {
+        let graph = &self.graph;
+        let bytes =
+            |test: &dyn Fn(NodeId) -> bool| graph.ids().filter(|&id| test(id)).map(|id| graph[id].ty.bytes()).sum();
         let flops = |node: &Node| {
             let Op::Dot(einsum) = &node.op else { return None };
-            Some(einsum.flops(&self.graph[node.inputs[0]].ty.shape, &self.graph[node.inputs[1]].ty.shape))
+            Some(einsum.flops(&graph[node.inputs[0]].ty.shape, &graph[node.inputs[1]].ty.shape))
         };
-        self.graph.nodes.iter().filter_map(flops).sum()
+        Totals {
+            weights: bytes(&|id| self.is_first_weight(id)),
+            state: bytes(&|id| self.is_exit[id.index()] && self.roles[id.index()] == Role::Other),
+            flops: graph.nodes.iter().filter_map(flops).sum(),
+        }
     }
 
     pub fn is_product(&self, id: NodeId) -> bool {

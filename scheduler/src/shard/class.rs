@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use burn_mesh_ir::{Axes, Cut, NodeId, Op, Slot};
+use burn_mesh_ir::{Axes, Cut, NodeId, Slot};
 use rustc_hash::FxHashSet;
 
 use super::Analysis;
@@ -53,7 +53,7 @@ impl Analysis {
             let operands = operands.map(|(at, &x)| (Slot::Operand(at), x, Slot::Result));
             let users = self.users[id.index()].iter().map(|&(user, at)| (Slot::Result, user, Slot::Operand(at)));
             for (here, next, there) in operands.chain(users) {
-                if seen.contains(&next) || self.costs_nothing(next) {
+                if seen.contains(&next) || self.costs_nothing[next.index()] {
                     continue;
                 }
                 let Some(split) = self.rules[id.index()].split_for(here, &cut, Axes::default()) else { continue };
@@ -77,10 +77,5 @@ impl Analysis {
         }
         class.sort_unstable_by_key(|(id, _)| *id);
         Ok(class)
-    }
-
-    /// Every member can make any part of a constant or a sequence, so these join no class.
-    fn costs_nothing(&self, id: NodeId) -> bool {
-        matches!(self.graph[self.graph.under_views(id)].op, Op::Const(_) | Op::Scalar(_) | Op::Iota)
     }
 }

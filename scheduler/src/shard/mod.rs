@@ -11,11 +11,12 @@ mod rules;
 mod storage;
 mod tensor;
 
-use burn_mesh_ir::{Graph, Grid, NodeId, Placement, Type};
+use burn_mesh_ir::{Builder, Graph, Grid, Node, NodeId, Op, Placement, Type};
 
 use crate::layout::BATCH;
+use crate::reshard::Reshard;
 use crate::{ALIGN, Layout, Stored};
-pub use analysis::Analysis;
+pub use analysis::{Analysis, Totals};
 use division::Division;
 
 /// A graph whose nodes have placements. It still has the whole tensors' shapes.
@@ -23,6 +24,9 @@ pub struct Sharded {
     pub graph: Graph,
     pub grid: Grid,
     pub placements: Vec<Placement>,
+    /// For each node, the memory that the first member needs. No member has a larger shard.
+    bytes: Vec<usize>,
+    reshards: Vec<Option<Reshard>>,
     /// For each node, the node of the analysis whose value it has.
     pub origins: Vec<NodeId>,
     /// How the plan's inputs and outputs are stored.
@@ -33,11 +37,22 @@ pub struct Sharded {
 }
 
 impl Sharded {
-    /// The memory that the first member needs for a node. No member has a larger shard.
     pub fn bytes(&self, id: NodeId) -> usize {
-        let ty = &self.graph[id].ty;
-        let shape = self.placements[id.index()].local_shape(&ty.shape, &self.grid, 0);
-        Type { dtype: ty.dtype, shape }.bytes().next_multiple_of(ALIGN)
+        self.bytes[id.index()]
+    }
+
+    pub fn reshard(&self, id: NodeId) -> Option<Reshard> {
+        self.reshards[id.index()]
+    }
+
+    fn add(&mut self, node: Node, placement: Placement, origin: NodeId) -> NodeId {
+        let shard = Type { dtype: node.ty.dtype, shape: placement.local_shape(&node.ty.shape, &self.grid, 0) };
+        self.bytes.push(shard.bytes().next_multiple_of(ALIGN));
+        let from = node.inputs.first().filter(|_| matches!(node.op, Op::Reshard(_)));
+        self.reshards.push(from.and_then(|from| Reshard::between(&self.placements[from.index()], &placement)));
+        self.placements.push(placement);
+        self.origins.push(origin);
+        self.graph.add(node)
     }
 }
 

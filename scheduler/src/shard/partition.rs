@@ -1,6 +1,6 @@
 //! The partitioner: from each op's cuts and rule, the placements it needs and gives.
 
-use burn_mesh_ir::{Axes, Builder, Graph, Node, NodeId, Op, Placement, ReduceOp, Slot, Split, Type};
+use burn_mesh_ir::{Axes, Graph, Node, NodeId, Op, Placement, ReduceOp, Slot, Split, Type};
 use rustc_hash::FxHashMap;
 
 use super::Sharded;
@@ -14,7 +14,6 @@ const PRODUCTS_PER_GATHER: usize = 2;
 
 pub fn partition(division: &Division) -> Sharded {
     let (analysis, partials) = (division.analysis, division.partials());
-    let (input_roles, output_roles) = analysis.roles();
     let stored = |ty: &Type, placement: Placement, role: Role| Stored {
         ty: ty.clone(),
         placement,
@@ -24,11 +23,14 @@ pub fn partition(division: &Division) -> Sharded {
     // An input that nothing reads stays as it is.
     let inputs =
         analysis.inputs.iter().map(|x| x.home.clone().unwrap_or(stored(&x.ty, Placement::default(), Role::Other)));
+    let nodes = analysis.graph.nodes.len() * 5 / 4;
     let sharded = Sharded {
-        graph: Graph::default(),
+        graph: Graph { nodes: Vec::with_capacity(nodes), outputs: Vec::new() },
+        bytes: Vec::with_capacity(nodes),
+        reshards: Vec::with_capacity(nodes),
         grid: division.grid.clone(),
-        placements: Vec::new(),
-        origins: Vec::new(),
+        placements: Vec::with_capacity(nodes),
+        origins: Vec::with_capacity(nodes),
         inputs: inputs.collect(),
         outputs: Vec::new(),
         forced: Vec::new(),
@@ -43,8 +45,8 @@ pub fn partition(division: &Division) -> Sharded {
         }
         if let Op::Input(slot) = node.op {
             let (slot, placement) = (slot as usize, given.cloned().unwrap_or(own));
-            new.sharded.inputs[slot] = stored(&node.ty, placement.clone(), input_roles[slot]);
-            return new.add(node, placement, id);
+            new.sharded.inputs[slot] = stored(&node.ty, placement.clone(), analysis.roles[id.index()]);
+            return new.sharded.add(node, placement, id);
         }
         for (position, input) in node.inputs.iter_mut().enumerate() {
             let is_term = analysis.rules[id.index()].accumulator == Some(position);
@@ -53,13 +55,17 @@ pub fn partition(division: &Division) -> Sharded {
             *input = new.convert(*input, &wanted, Some((id, position)));
         }
         new.products += usize::from(analysis.is_product(id));
-        let result = new.add(node, own, id);
+        let result = new.sharded.add(node, own, id);
         given.map_or(result, |given| new.convert(result, given, None))
     });
     let mut sharded = new.sharded;
     let output =
         |(id, role): (&NodeId, Role)| stored(&sharded.graph[*id].ty, sharded.placements[id.index()].clone(), role);
-    sharded.outputs = outputs.iter().zip(output_roles).map(output).collect();
+    sharded.outputs = outputs
+        .iter()
+        .zip(analysis.graph.outputs.iter().map(|exit| analysis.roles[exit.index()]))
+        .map(output)
+        .collect();
     sharded.graph.outputs = outputs;
     sharded
 }
@@ -77,12 +83,6 @@ impl Partitioner<'_> {
         &self.sharded.placements[id.index()]
     }
 
-    fn add(&mut self, node: Node, placement: Placement, origin: NodeId) -> NodeId {
-        self.sharded.placements.push(placement);
-        self.sharded.origins.push(origin);
-        self.sharded.graph.add(node)
-    }
-
     /// `user` is the node of the analysis that wants the value, and the value's position among its operands.
     fn convert(&mut self, mut id: NodeId, wanted: &Placement, user: Option<(NodeId, usize)>) -> NodeId {
         let origin = self.sharded.origins[id.index()];
@@ -97,7 +97,7 @@ impl Partitioner<'_> {
                 let forced = gathered.zip(user).filter(|(split, user)| self.is_forced(origin, split, *user));
                 self.sharded.forced.extend(forced.map(|(_, (user, _))| (id, user)));
                 let (op, ty) = (Op::Reshard(Box::new(next.clone())), self.sharded.graph[id].ty.clone());
-                self.add(Node { op, inputs: [id][..].into(), ty }, next.clone(), origin)
+                self.sharded.add(Node { op, inputs: [id][..].into(), ty }, next.clone(), origin)
             });
             self.reshards.insert((id, next), (reshard, until));
             id = reshard;

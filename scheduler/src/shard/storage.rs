@@ -3,8 +3,8 @@
 
 use burn_mesh_ir::{Axes, Cut, NodeId, Op, Slot};
 
+use super::Analysis;
 use super::division::{Division, Partial};
-use crate::Role;
 use crate::layout::{FSDP, TENSOR, ZERO};
 
 /// Shards are padded, so a smaller tensor gains nothing by being split.
@@ -13,9 +13,10 @@ const SMALL_BYTES: usize = 1024;
 impl Division<'_> {
     /// Lets work on a stored tensor be split as the tensor is.
     pub fn follow_homes(&mut self) {
-        let (partials, whole) = (self.partials(), self.whole_under_zero());
-        for (id, cut, axes) in self.given_cuts() {
-            self.store((id, cut), axes, &partials, &whole);
+        let given = self.given_cuts();
+        let partials = if given.is_empty() { Vec::new() } else { self.partials() };
+        for (id, cut, axes) in given {
+            self.store((id, cut), axes, &partials);
         }
     }
 
@@ -23,8 +24,7 @@ impl Division<'_> {
         let analysis = self.analysis;
         let graph = &analysis.graph;
         // A plan that only makes or loads tensors cannot tell which are weights, so it splits them all.
-        let is_model =
-            analysis.has_products() || graph.ids().any(|id| matches!(analysis.role(id), Role::Weight { .. }));
+        let is_model = analysis.has_products() || analysis.roles.iter().any(|role| role.is_weight());
         let axes = self.grid.among(ZERO.with(FSDP).with(if is_model { Axes::default() } else { TENSOR }));
         if axes.is_empty() {
             return;
@@ -40,17 +40,19 @@ impl Division<'_> {
         let results = exits.flat_map(|(&exit, _)| [exit, graph[exit].inputs[0]]);
         let seeds = analysis.matrices.iter().map(|matrix| matrix.0).chain(inputs).chain(results);
 
-        let (partials, whole) = (self.partials(), self.whole_under_zero());
+        let partials = self.partials();
         for seed in seeds.filter(|&seed| graph[seed].ty.bytes() >= SMALL_BYTES) {
             if let Some(cut) = self.evenest(seed, axes) {
-                self.store((seed, cut), axes, &partials, &whole);
+                self.store((seed, cut), axes, &partials);
             }
         }
     }
 
-    fn store(&mut self, seed: (NodeId, Cut), axes: Axes, partials: &[Option<Partial>], whole: &[bool]) {
+    fn store(&mut self, seed: (NodeId, Cut), axes: Axes, partials: &[Option<Partial>]) {
         let analysis = self.analysis;
-        self.extend(seed, axes, partials, |id| !(analysis.is_product(id) || axes == ZERO && whole[id.index()]));
+        self.extend(seed, axes, partials, |id| {
+            !(analysis.is_product(id) || axes == ZERO && is_whole_under_zero(analysis, id))
+        });
     }
 
     /// The earliest dimension whose largest shard is near the smallest possible. The first is gathered without
@@ -63,18 +65,10 @@ impl Division<'_> {
         let least = cuts.iter().map(share).fold(1.0, f64::min);
         cuts.into_iter().find(|cut| share(cut) <= 1.125 * least)
     }
+}
 
-    /// Marks the weights and their successors. One that this plan updates is computed split, and then gathered.
-    fn whole_under_zero(&self) -> Vec<bool> {
-        let analysis = self.analysis;
-        let is_weight = |role| matches!(role, Role::Weight { .. });
-        let mut whole = analysis.is_weight_view.clone();
-        for id in analysis.graph.ids() {
-            whole[id.index()] |= is_weight(analysis.role(id)) && !analysis.is_computed[id.index()];
-        }
-        for (exit, role) in analysis.graph.outputs.iter().zip(analysis.roles().1) {
-            whole[exit.index()] |= is_weight(role);
-        }
-        whole
-    }
+/// The weights and their successors. One that this plan updates is computed split, and then gathered.
+fn is_whole_under_zero(analysis: &Analysis, id: NodeId) -> bool {
+    let i = id.index();
+    analysis.is_weight_view[i] || analysis.roles[i].is_weight() && (analysis.is_exit[i] || !analysis.is_computed[i])
 }

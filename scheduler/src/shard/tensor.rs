@@ -55,8 +55,10 @@ impl Division<'_> {
 
     /// A weight that no class took is split all the same, at the price of a collective on each side.
     pub fn split_other_products(&mut self) {
-        let (analysis, partials) = (self.analysis, self.partials());
-        for &(_, user, at) in &analysis.matrices {
+        let analysis = self.analysis;
+        let left: Vec<_> = analysis.matrices.iter().filter(|(_, user, _)| !self.axes(*user).meets(TENSOR)).collect();
+        let partials = if left.is_empty() { Vec::new() } else { self.partials() };
+        for &(_, user, at) in left {
             let held = self.placement(analysis.graph[user].inputs[at], Slot::Result);
             let held = held.splits.iter().find(|split| split.axes == TENSOR);
             let cut = held.and_then(|split| analysis.rules[user.index()].cut_for(Slot::Operand(at), split));
