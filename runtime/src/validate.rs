@@ -2,6 +2,9 @@
 //!
 //! What a routine touches beyond its addresses is the scheduler's promise, and is not checked.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use burn_mesh_collective::{Bucket, Part};
 use burn_mesh_scheduler::{Address, Base, Collective, Plan, Program, Routine, Step, Stored};
 
@@ -59,6 +62,11 @@ pub(crate) fn bucket(collective: &Collective) -> Bucket {
     Bucket { kind: collective.kind, group: collective.group.clone(), parts: parts.collect() }
 }
 
+/// An output that takes over an input lies in that input's memory.
+fn memory(program: &Program, base: Base) -> Base {
+    if let Base::Output(output) = base { program.takes_over[output].map_or(base, Base::Input) } else { base }
+}
+
 struct Checker<'a> {
     plan: &'a Plan,
     /// By member and token.
@@ -76,7 +84,8 @@ impl Checker<'_> {
         }
         ensure!(self.buckets[member].len() == self.buckets[0].len(), "it starts other collectives than member 0");
 
-        let (mut waited, mut ready) = (Vec::new(), vec![false; outputs.len()]);
+        let (mut started, mut ready) = (0, vec![false; outputs.len()]);
+        let mut in_flight: BTreeMap<usize, Vec<(Base, Range<usize>)>> = BTreeMap::new();
         let first_time = |seen: Option<&mut bool>| seen.is_some_and(|seen| !std::mem::replace(seen, true));
         for step in &program.steps {
             match step {
@@ -87,21 +96,32 @@ impl Checker<'_> {
                     });
                     ensure!(takes == Some((addresses.len(), scalars.len())), "wrong arguments for routine {routine}");
                     addresses.iter().try_for_each(|address| self.address(member, address, 0))?;
+                    for address in program.routines[*routine].written().into_iter().map(|at| addresses[at]) {
+                        let (memory, mut held) = (memory(program, address.base), in_flight.values().flatten());
+                        let is_held = held.any(|(base, range)| *base == memory && range.contains(&address.offset));
+                        ensure!(!is_held, "{address:?} is written while a collective uses it");
+                    }
                 }
                 Step::Start(collective) => {
-                    self.collective(member, waited.len(), collective)?;
-                    waited.push(false);
+                    in_flight.insert(started, self.collective(member, started, collective)?);
+                    started += 1;
                 }
-                Step::Wait(token) => ensure!(first_time(waited.get_mut(*token)), "token {token} is not in flight"),
+                Step::Wait(token) => ensure!(in_flight.remove(token).is_some(), "token {token} is not in flight"),
                 Step::Ready(output) => ensure!(first_time(ready.get_mut(*output)), "output {output} is not pending"),
             }
         }
-        ensure!(!waited.contains(&false), "a collective is never waited on");
+        ensure!(in_flight.is_empty(), "a collective is never waited on");
         ensure!(!ready.contains(&false), "an output is never ready");
         Ok(())
     }
 
-    fn collective(&self, member: usize, token: usize, collective: &Collective) -> Result<(), String> {
+    /// Gives the memory that it uses.
+    fn collective(
+        &self,
+        member: usize,
+        token: usize,
+        collective: &Collective,
+    ) -> Result<Vec<(Base, Range<usize>)>, String> {
         let bucket = &self.buckets[member][token];
         let rank = bucket.group.iter().position(|&peer| peer == member);
         let rank = rank.ok_or_else(|| format!("it is not in the group of collective {token}"))?;
@@ -110,13 +130,15 @@ impl Checker<'_> {
             let agrees = theirs == Some(bucket) && !bucket.group[..index].contains(&peer);
             ensure!(agrees, "member {peer} does not match it in collective {token}");
         }
+        let mut used = Vec::new();
         for (part, shape) in collective.parts.iter().zip(&bucket.parts) {
             for (address, bytes) in [part.source, part.target].iter().zip(bucket.buffer_bytes(shape, rank)) {
                 ensure!(address.offset.is_multiple_of(part.dtype.size()), "{address:?} is misaligned");
                 self.address(member, address, bytes)?;
+                used.push((memory(&self.plan.programs[member], address.base), address.offset..address.offset + bytes));
             }
         }
-        Ok(())
+        Ok(used)
     }
 
     fn address(&self, member: usize, address: &Address, bytes: usize) -> Result<(), String> {

@@ -67,6 +67,14 @@ pub fn plan_memory(fused: &Fused, ends: &[usize], dying: &[Option<usize>], repla
         }
     }
 
+    // A collective reads at its own pace, so no kernel beside it is in step with it.
+    let mut sent_until = vec![0; buffers.len()];
+    for (step, task) in fused.tasks.iter().enumerate().filter(|(_, task)| matches!(task, Task::Exchange { .. })) {
+        for buffer in task.places().iter().map(|place| buffer_of[&place.node]) {
+            sent_until[buffer] = sent_until[buffer].max(ends[step] + 1);
+        }
+    }
+
     let mut takes_over = vec![None; graph.outputs.len()];
     buffers.iter().filter_map(|buffer| buffer.output.zip(buffer.input)).for_each(|(o, i)| takes_over[o] = Some(i));
     // The dying inputs that are still to be had, by size and by the time of their last use.
@@ -82,7 +90,8 @@ pub fn plan_memory(fused: &Fused, ends: &[usize], dying: &[Option<usize>], repla
             }
             let is_safe = |&(_, last, input): &(usize, usize, usize)| {
                 last < life.first
-                    || reads_in_step(&fused.tasks[life.first - 1], *output, |node| buffer_of[&node] == input)
+                    || sent_until[input] < life.first
+                        && reads_in_step(&fused.tasks[life.first - 1], *output, |node| buffer_of[&node] == input)
             };
             let found = if by_preference {
                 let key =

@@ -84,6 +84,17 @@ pub enum Routine {
     Scatter(Scatter),
 }
 
+impl Routine {
+    /// The positions of the addresses that it writes to.
+    pub fn written(&self) -> Vec<usize> {
+        match self {
+            Self::Fused(kernel) => kernel.stores.iter().map(|store| store.pointer).collect(),
+            Self::Matmul(_) => vec![2],
+            Self::Scatter(_) => vec![0],
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
     Launch {
