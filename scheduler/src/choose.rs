@@ -9,7 +9,7 @@ use crate::recompute::Recompute;
 use crate::shard::Totals;
 use crate::trial::{Footprint, Thrift, Trial};
 use crate::watch::{Watch, unwatched};
-use crate::{Layout, Pin, Request, Role, Room, Settings};
+use crate::{Layout, Pin, Request, Role, Room, Settings, Stored};
 
 /// Each round is tried only if nothing fits in those before it.
 const ROUNDS: [Thrift; 6] = [
@@ -274,18 +274,25 @@ impl Search<'_> {
         seconds * if leaves_home { WORTH_MOVING } else { 1.0 } + trial.moving()
     }
 
-    /// The trial that needs least.
+    /// The trial that needs least, with every saving tried on the most promising layout.
     fn nearest(&mut self, fields: &[Vec<Layout>]) -> (usize, Layout) {
-        let most_split = fields.concat().into_iter().max_by_key(|layout| layout.weight_parts()).unwrap_or(Layout::ONE);
-        self.try_out(most_split, 0, &mut unwatched);
-        let least = self.trials.iter().min_by_key(|(_, trial)| trial.footprint.total());
-        least.map_or((0, most_split), |(key, _)| *key)
+        let least =
+            |this: &Self| this.trials.iter().min_by_key(|(_, trial)| trial.footprint.total()).map(|(key, _)| *key);
+        let most_split = fields.concat().into_iter().max_by_key(|layout| layout.weight_parts());
+        let layout = least(self).map(|(_, layout)| layout).or(most_split).unwrap_or(Layout::ONE);
+        for round in 0..ROUNDS.len() {
+            self.try_out(layout, round, &mut unwatched);
+        }
+        least(self).unwrap_or((0, layout))
     }
 }
 
-/// Whether activations outlive the plan, as they do on Burn's tape.
+/// Whether activations outlive the plan, as they do on Burn's tape, and it holds no backward pass of its own.
 fn has_tape(trial: &Trial) -> bool {
-    trial.sharded.outputs.iter().filter(|output| matches!(output.role, Role::Batch(_))).count() > 1
+    let is_activation = |stored: &&Stored| matches!(stored.role, Role::Batch(_));
+    let earlier =
+        trial.prepared.analysis.inputs.iter().filter(|input| input.dying).filter_map(|input| input.home.as_ref());
+    trial.sharded.outputs.iter().filter(is_activation).count() > 1 && earlier.filter(is_activation).count() <= 1
 }
 
 /// What the backward pass of a forward pass will need: it has two products for each one.

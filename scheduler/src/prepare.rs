@@ -7,7 +7,7 @@ use crate::precision::{narrow_outputs, products_in_bf16};
 use crate::rebuild::prune;
 use crate::recompute::{Recompute, recompute};
 use crate::shard::Analysis;
-use crate::simplify::simplify;
+use crate::simplify::{simplify, simplify_trace};
 use crate::watch::{Watch, pass};
 use crate::{Input, Outcome, Precision, Request, Settings, fuse, state};
 
@@ -33,7 +33,7 @@ impl Prepared {
         let mut replaced = state::replaced_inputs(&graph, &request.inputs);
         let guarded = guard(&graph, &request.inputs, &replaced, read.map(|read| graph.outputs[read]));
         let fault = guarded.raises.then_some(kept.len());
-        let mut graph = pass(watch, "simplify", simplify(&simplify(&guarded.graph)));
+        let mut graph = pass(watch, "simplify", simplify_trace(&guarded.graph));
         if settings.precision == Precision::Bf16 {
             graph = simplify(&products_in_bf16(&graph));
             narrow_outputs(&mut graph, read);

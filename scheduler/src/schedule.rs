@@ -9,7 +9,7 @@ use crate::{Pin, Plan, Report, Request, Room, Settings};
 /// A plan, and what its inputs and outputs mean to the trace.
 ///
 /// The plan's inputs are the request's, and then the fault word if it needs that. It may want them elsewhere than
-/// they lie.
+/// they lie, and has an empty tensor in the place of an upload that it does not read.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     pub plan: Plan,

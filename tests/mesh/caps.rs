@@ -12,6 +12,7 @@ use burn_mesh_tests::training::Training;
 scenarios!(DEVICES:
     state_of_three_caps_trains_on_eight_members,
     weights_that_are_read_or_evaluated_first_are_born_split,
+    an_upload_stays_on_the_host_until_something_reads_it,
     each_strategy_saves_the_memory_that_it_promises,
     activations_are_recomputed_where_nothing_else_fits,
     a_step_that_does_not_fit_is_one_error_and_changes_nothing,
@@ -81,6 +82,15 @@ fn weights_that_are_read_or_evaluated_first_are_born_split(layout: Layout) {
             assert_within(&mesh, cap);
         }
     }
+}
+
+fn an_upload_stays_on_the_host_until_something_reads_it(layout: Layout) {
+    let mesh = OpenMesh::new(layout.times(4, "auto").memory(512 << 10));
+    let weight = Tensor::<2>::from_data(TensorData::ones::<f32, _>([512, 512]), &mesh.device());
+    let transposed = weight.clone().transpose();
+    assert_usable(&mesh.device());
+    assert!(peak(&mesh) < 64 << 10, "{:?}", mesh.stats());
+    assert_eq!(scalar(transposed.sum()), 512.0 * 512.0);
 }
 
 fn each_strategy_saves_the_memory_that_it_promises(layout: Layout) {

@@ -1,5 +1,7 @@
 //! Cuts the trace, and runs what was cut off.
 
+use std::sync::Arc;
+
 use burn_mesh_ir::NodeId;
 use burn_mesh_runtime::{Sink, Tensor};
 
@@ -88,18 +90,23 @@ impl Engine {
         moving.sort_by_key(grows);
         for slot in moving {
             let (tensor, doubt) = match &self.trace[nodes[slot]].value {
-                Value::Host(data) => (self.runtime.upload(data.clone(), &places[slot])?, None),
+                Value::Host(data) if places[slot].ty.elements() > 0 => {
+                    (self.runtime.upload(data.clone(), &places[slot])?, None)
+                }
                 Value::Device { tensor, doubt } => (self.runtime.relocate(tensor, &places[slot])?, *doubt),
                 _ => continue,
             };
             self.trace.resolve(nodes[slot], Value::Device { tensor, doubt });
         }
-        let tensor = |node: &NodeId| match &self.trace[*node].value {
-            Value::Device { tensor, .. } => Ok(tensor.clone()),
-            _ => Err(Error::Internal("an input has no value".into())),
-        };
-        let word = places.get(nodes.len()).map(|stored| self.faults.word(&mut self.runtime, stored));
-        nodes.iter().map(tensor).chain(word).collect()
+        let mut tensors = Vec::with_capacity(places.len());
+        for (slot, place) in places.iter().enumerate() {
+            tensors.push(match nodes.get(slot).map(|&node| &self.trace[node].value) {
+                Some(Value::Device { tensor, .. }) => tensor.clone(),
+                Some(_) => self.runtime.upload(Arc::new([]), place)?,
+                None => self.faults.word(&mut self.runtime, place)?,
+            });
+        }
+        Ok(tensors)
     }
 
     /// Computes all that is traced, waits for it, and reports the first error that no read has.

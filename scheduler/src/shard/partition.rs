@@ -7,7 +7,7 @@ use super::Sharded;
 use super::division::Division;
 use crate::layout::{BATCH, FSDP};
 use crate::rebuild::rebuild;
-use crate::{Role, Stored};
+use crate::{Input, Role, Stored};
 
 /// A gathered weight serves again within so many products. One gather for forward and backward would undo FSDP.
 const PRODUCTS_PER_GATHER: usize = 2;
@@ -20,9 +20,9 @@ pub fn partition(division: &Division) -> Sharded {
         grid: division.grid.clone(),
         role,
     };
-    // An input that nothing reads stays as it is.
-    let inputs =
-        analysis.inputs.iter().map(|x| x.home.clone().unwrap_or(stored(&x.ty, Placement::default(), Role::Other)));
+    // An input that nothing reads stays where it is. For one on the host, the plan takes an empty tensor.
+    let absent = |x: &Input| stored(&Type::new(x.ty.dtype, &[0]), Placement::default(), Role::Other);
+    let inputs = analysis.inputs.iter().map(|x| x.home.clone().unwrap_or_else(|| absent(x)));
     let nodes = analysis.graph.nodes.len() * 5 / 4;
     let sharded = Sharded {
         graph: Graph { nodes: Vec::with_capacity(nodes), outputs: Vec::new() },

@@ -22,6 +22,7 @@ impl Simplifier {
         let extents = einsum.extents(&self.shape(lhs), &self.shape(rhs));
         let is_summed = |label: &&u8| extents[**label as usize] > 1 && !einsum.out.contains(label);
         match einsum.lhs.iter().filter(is_summed).collect::<Vec<_>>()[..] {
+            _ if self.keeps_products => None,
             [] => Some(self.sum_of_terms(einsum, node, None)),
             [&label] if extents[label as usize] <= FEW_TERMS => Some(self.sum_of_terms(einsum, node, Some(label))),
             _ => None,

@@ -10,9 +10,18 @@ use rustc_hash::FxHashMap;
 
 use crate::rebuild::{prune, rebuild};
 
+/// For a graph as it was traced. Products stay products in the first sweep, so that sums can fold into them.
+pub fn simplify_trace(graph: &Graph) -> Graph {
+    simplify(&sweep(graph, true))
+}
+
 pub fn simplify(graph: &Graph) -> Graph {
+    sweep(graph, false)
+}
+
+fn sweep(graph: &Graph, keeps_products: bool) -> Graph {
     let uses = graph.use_counts();
-    let mut new = Simplifier { interned: Some(FxHashMap::default()), ..Simplifier::default() };
+    let mut new = Simplifier { interned: Some(FxHashMap::default()), keeps_products, ..Simplifier::default() };
     let outputs = rebuild(graph, |id, node| {
         let result = new.add(node);
         new.shared[result.index()] |= uses[id.index()] > 1;
@@ -32,6 +41,7 @@ pub struct Simplifier {
     interned: Option<FxHashMap<Node, NodeId>>,
     /// Nodes with several users: folding one into a user would compute it twice.
     shared: Vec<bool>,
+    keeps_products: bool,
 }
 
 impl Builder for Simplifier {
