@@ -70,6 +70,7 @@ fn fits(op: &Op, operands: &[&Type], out: &Type) -> bool {
                         && labels.iter().all(|label| extents[*label as usize] == 1 || shared(label))
                 })
         }
+        (Op::Conv(conv), [lhs, rhs]) => lhs.dtype == rhs.dtype && conv.fits([&lhs.shape, &rhs.shape, shape]),
         (Op::Gather(dim), [source, index]) => {
             same_dtype(source) && equal_off(*dim, &source.shape, shape) && indexes(index, *dim, shape)
         }

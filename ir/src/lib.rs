@@ -4,6 +4,7 @@
 //! Burn's op set or any device.
 
 mod check;
+mod conv;
 mod dtype;
 mod graph;
 mod op;
@@ -12,6 +13,7 @@ mod print;
 mod rule;
 
 pub use check::{Invalid, check, check_node};
+pub use conv::{Conv, ConvPart, Window};
 pub use dtype::{DType, Number};
 pub use graph::{Builder, Graph, Node, NodeId, Shape, Type, broadcast_shapes, contiguous_strides};
 pub use op::{CollectiveKind, Einsum, Labels, MapOp, Op, ReduceOp, Span};

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Axes, DType, Number, Placement};
+use crate::{Axes, Conv, DType, Number, Placement};
 
 /// What a node computes. The node's own type supplies the result's shape and element type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +30,7 @@ pub enum Op {
     /// Reduces the listed dimensions, in ascending order, to extent 1.
     Reduce(ReduceOp, Labels),
     Dot(Box<Einsum>),
+    Conv(Box<Conv>),
     /// `[source, index]`: looks up one dimension. Off that dimension the index stretches as in `Map`.
     /// An index out of range yields zero.
     Gather(usize),
@@ -51,6 +52,20 @@ impl Op {
     /// Whether the op only changes how its one operand is indexed.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::Reshape | Self::Permute(_) | Self::Broadcast | Self::Slice(_))
+    }
+
+    /// Whether it sums products of two operands, which is a library's work and most of a model's.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Dot(_) | Self::Conv(_))
+    }
+
+    /// The arithmetic of a product whose operands and result have these shapes. That of other ops counts as none.
+    pub fn flops(&self, shapes: [&[usize]; 3]) -> f64 {
+        match self {
+            Self::Dot(einsum) => einsum.flops(shapes[0], shapes[1]),
+            Self::Conv(conv) => conv.flops(shapes),
+            _ => 0.0,
+        }
     }
 }
 

@@ -72,6 +72,10 @@ impl Display for Op {
             Self::Update(spans) => write!(f, "update[{}]", list(spans, ",")),
             Self::Reduce(op, dims) => write!(f, "reduce_{}[{}]", lower(op), list(dims, ",")),
             Self::Dot(e) => write!(f, "dot[{},{}->{}]", letters(&e.lhs), letters(&e.rhs), letters(&e.out)),
+            Self::Conv(conv) => {
+                let windows = conv.windows.iter().map(|w| format!("{};{};{}", w.stride, w.padding, w.dilation));
+                write!(f, "conv_{}[{}]", lower(conv.result), list(windows, ","))
+            }
             Self::Gather(dim) => write!(f, "gather[{dim}]"),
             Self::Scatter(dim, op) => write!(f, "scatter_{}[{dim}]", op.map_or("assign".into(), lower)),
             Self::Reshard(placement) => write!(f, "reshard[{placement}]"),

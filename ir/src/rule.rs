@@ -3,7 +3,7 @@
 use num_integer::gcd;
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Axes, Graph, MapOp, NodeId, Op, ReduceOp, Span, Split};
+use crate::{Axes, Conv, Graph, MapOp, NodeId, Op, ReduceOp, Span, Split};
 
 /// What happens when members each take a part of one factor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +117,20 @@ impl Rule {
                     let kind = if einsum.out.contains(&label) { Factor::Free } else { Factor::Reduced(ReduceOp::Sum) };
                     let lists = [&einsum.lhs, &einsum.rhs, &einsum.out].into_iter().enumerate();
                     rule.join(kind, n, lists.filter_map(|(s, list)| Some((s, list.iter().position(|l| *l == label)?))));
+                }
+            }
+            Op::Conv(conv) => {
+                let ([input, weight, output], last) = (conv.parts([0, 1, result]), out.len() - 1);
+                let groups = Conv::groups(shapes[input], shapes[weight]);
+                let factors: [(usize, &[(usize, usize)]); 4] = [
+                    (shapes[input][0], &[(input, 0), (output, 0)]),
+                    (groups, &[(input, last), (weight, 0), (output, last)]),
+                    (shapes[weight][last], &[(input, last), (weight, last)]),
+                    (shapes[weight][0] / groups, &[(weight, 0), (output, last)]),
+                ];
+                for (n, places) in factors {
+                    let is_free = places.iter().any(|&(slot, _)| slot == result);
+                    rule.join(if is_free { Factor::Free } else { Factor::Reduced(ReduceOp::Sum) }, n, places.to_vec());
                 }
             }
             Op::Gather(along) => {

@@ -68,7 +68,7 @@ fn on_cpu(case: &Case) -> f64 {
 
 fn on_gpu(case: &Case, gpu: &Gpu) -> f64 {
     let multiprocessors = gpu.stream.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).unwrap() as usize;
-    let source = gpu::source(case, &Target { multiprocessors, workspace_bytes: WORKSPACE_BYTES });
+    let source = gpu::source(case, &Target { multiprocessors, workspace_bytes: WORKSPACE_BYTES }, &Default::default());
     let code = gpu::compile(&source, gpu.architecture);
     let copies = ROTATED_BYTES.div_ceil(bytes(case));
     let copies: Vec<_> = (0..copies).map(|_| gpu.load(case, &source, &code, WORKSPACE_BYTES)).collect();

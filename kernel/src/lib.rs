@@ -4,6 +4,7 @@
 //! offsets and scalars arrive at launch. Nothing here knows how tensors are sharded or kernels launched.
 
 mod analysis;
+mod convolution;
 pub mod cpu;
 pub mod cuda;
 mod fused;
@@ -12,6 +13,7 @@ mod matmul;
 mod random;
 mod scatter;
 
+pub use convolution::Convolution;
 pub use fused::{Axis, Expr, Kernel, Layout, Level, Pointer, Store, Template, Value, ValueId};
 pub use matmul::{Batch, Matmul, Strides};
 pub use scatter::Scatter;

@@ -13,6 +13,11 @@ use tempfile::NamedTempFile;
 
 use crate::Error;
 
+/// Past this many entries in memory, all are forgotten there.
+const MOST_LOADED: usize = 1024;
+/// Past this size, a folder loses its oldest entries when a cache is next opened on it.
+const MOST_BYTES_ON_DISK: u64 = 1 << 30;
+
 pub(crate) fn default_folder(kind: &str) -> Option<PathBuf> {
     let chosen = env::var_os("BURN_MESH_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
     Some(chosen.or_else(|| Some(dirs::cache_dir()?.join("burn-mesh")))?.join(kind))
@@ -25,6 +30,7 @@ pub(crate) struct DiskCache {
 
 impl DiskCache {
     pub fn new(folder: Option<PathBuf>) -> Self {
+        folder.iter().for_each(|folder| trim(folder, MOST_BYTES_ON_DISK));
         Self { folder, loaded: Mutex::default() }
     }
 
@@ -51,8 +57,29 @@ impl DiskCache {
                 bytes.into()
             }
         };
-        self.loaded.lock().insert(key, bytes.clone());
+        let mut loaded = self.loaded.lock();
+        if loaded.len() >= MOST_LOADED {
+            loaded.clear();
+        }
+        loaded.insert(key, bytes.clone());
         Ok(bytes)
+    }
+}
+
+/// Only files with an entry's name count, so nothing else in the folder is ever deleted.
+fn trim(folder: &Path, most_bytes: u64) {
+    let entry = |file: fs::DirEntry| {
+        let metadata = Hash::from_hex(file.file_name().as_encoded_bytes()).ok().and(file.metadata().ok())?;
+        Some((metadata.modified().ok()?, metadata.len(), file.path()))
+    };
+    let mut entries: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(entry).collect();
+    entries.sort();
+    let mut total = 0;
+    for (_, bytes, path) in entries.into_iter().rev() {
+        total += bytes;
+        if total > most_bytes {
+            _ = fs::remove_file(path);
+        }
     }
 }
 
@@ -100,6 +127,16 @@ mod tests {
             assert_eq!(get(folder.path(), &["key"], "second"), "second");
             assert_eq!(get(folder.path(), &["key"], "third"), "second");
         }
+    }
+
+    #[test]
+    fn a_full_folder_loses_entries_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("notes"), [0; 1000]).unwrap();
+        ["a", "b", "c"].into_iter().for_each(|key| drop(get(folder.path(), &[key], "8 bytes.")));
+        trim(folder.path(), 2 * (32 + 8));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+        assert!(folder.path().join("notes").exists());
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub struct Counters {
 /// Launches and bytes sent are counted when a run is queued, so they do not depend on timing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
-    /// Distinct routines made ready for the mesh, those that collectives combine with included.
+    /// Distinct kernels that devices turned into code, those that collectives combine with included.
     pub kernels_compiled: u64,
     /// Launch steps, summed over the members.
     pub launches: u64,

@@ -92,11 +92,12 @@ impl Hardware for Cpu {
 
     fn prepare(&self, routines: &[&Routine]) -> Result<Vec<Prepared>, Error> {
         let prepare = |routine: &&Routine| match routine {
-            Routine::Fused(kernel) => CpuRoutine::Fused(cpu::Fused::new(kernel)),
-            Routine::Matmul(matmul) => CpuRoutine::Matmul(matmul.clone()),
-            Routine::Scatter(scatter) => CpuRoutine::Scatter(scatter.clone()),
+            Routine::Fused(kernel) => Ok(CpuRoutine::Fused(cpu::Fused::new(kernel))),
+            Routine::Matmul(matmul) => Ok(CpuRoutine::Matmul(matmul.clone())),
+            Routine::Scatter(scatter) => Ok(CpuRoutine::Scatter(scatter.clone())),
+            Routine::Convolution(_) => Err(Error::CannotConvolve("the CPU has no library for convolutions".into())),
         };
-        Ok(routines.iter().map(|routine| Arc::new(prepare(routine)) as _).collect())
+        routines.iter().map(|routine| Ok(Arc::new(prepare(routine)?) as _)).collect()
     }
 }
 

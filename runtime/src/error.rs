@@ -23,6 +23,9 @@ pub enum Error {
     Invalid(String),
     #[error("NVRTC could not compile a kernel: {0}")]
     Compile(String),
+    /// The plan may be made again for members that do not convolve.
+    #[error("{0}")]
+    CannotConvolve(String),
     /// The driver, a vendor's library or the operating system refused a call.
     #[error("{call} failed: {message}")]
     Call { call: &'static str, message: String },

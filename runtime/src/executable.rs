@@ -55,7 +55,7 @@ impl Executable {
         }
         let load = |(member, roles): (usize, Vec<Role<Routine>>)| {
             let program = &plan.programs[member];
-            let prepared = |routine: &Routine| cache.0[routine][&seats[member].info.device].clone();
+            let prepared = |routine: &Routine| cache.routines[routine][&seats[member].info.device].clone();
             let role = |Role { bucket, rank, transfers }: Role<Routine>| {
                 let transfers = transfers.into_iter().map(|(transfer, routine)| (transfer, prepared(&routine)));
                 Arc::new(Role { bucket, rank, transfers: transfers.collect() })
@@ -99,25 +99,38 @@ pub(crate) fn roles(plan: &Plan, by_copies: bool) -> Vec<Vec<Role<Routine>>> {
     (0..all.len()).map(|member| (0..all[member].len()).map(|token| role(member, token)).collect()).collect()
 }
 
-/// Every routine that was made ready, for each device that needed it.
+/// The cache is swept once it has grown by this many routines.
+const SWEEP_AFTER: usize = 4096;
+
+/// The routines that were made ready, for each device that needed them.
 #[derive(Default)]
-pub(crate) struct Cache(FxHashMap<Routine, FxHashMap<Device, Prepared>>);
+pub(crate) struct Cache {
+    routines: FxHashMap<Routine, FxHashMap<Device, Prepared>>,
+    /// How many the last sweep left.
+    kept: usize,
+}
 
 impl Cache {
-    pub fn len(&self) -> usize {
-        self.0.len()
+    pub fn is_due(&self) -> bool {
+        self.routines.len() > self.kept + SWEEP_AFTER
+    }
+
+    /// Drops the routines that no executable holds.
+    pub fn sweep(&mut self) {
+        self.routines.retain(|_, devices| devices.values().any(|prepared| Arc::strong_count(prepared) > 1));
+        self.kept = self.routines.len();
     }
 
     /// Those of `routines` that `device` lacks, each once.
     pub fn missing<'a>(&self, device: Device, routines: impl Iterator<Item = &'a Routine>) -> Vec<&'a Routine> {
         let mut seen = FxHashSet::default();
-        let has = |routine| self.0.get(routine).is_some_and(|devices| devices.contains_key(&device));
+        let has = |routine| self.routines.get(routine).is_some_and(|devices| devices.contains_key(&device));
         routines.filter(|&routine| !has(routine) && seen.insert(routine)).collect()
     }
 
     pub fn prepare(&mut self, seat: &Seat, routines: &[&Routine]) -> Result<(), Error> {
         for (&routine, prepared) in routines.iter().zip(catch(|| seat.hardware.prepare(routines))?) {
-            self.0.entry(routine.clone()).or_default().insert(seat.info.device, prepared);
+            self.routines.entry(routine.clone()).or_default().insert(seat.info.device, prepared);
         }
         Ok(())
     }

@@ -64,6 +64,11 @@ pub(crate) trait Hardware: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Option<Box<dyn Chunk>>, Error>;
 
     fn prepare(&self, routines: &[&Routine]) -> Result<Vec<Prepared>, Error>;
+
+    /// How many texts it has turned into code, from the disk's cache or anew. An interpreter has none.
+    fn kernels_compiled(&self) -> u64 {
+        0
+    }
 }
 
 /// A member as its own thread sees it. Each call goes to the end of its compute stream.

@@ -34,7 +34,7 @@ pub fn rates(members: &[MemberInfo], precision: Precision) -> Result<Rates, Erro
     };
     let probe = || {
         let rates = Rates { flops: 1.0, memory: 1.0, launch: 1.0, link: 1.0, latency: 1.0, devices: count };
-        let settings = Settings { members: devices.len(), layout: None, precision, rates };
+        let settings = Settings { members: devices.len(), layout: None, precision, rates, convolves: false };
         let measured = Probe { runtime: Runtime::new(&devices, None)?, settings }.measure()?;
         Ok(measured.into_iter().flat_map(f64::to_le_bytes).collect())
     };

@@ -77,6 +77,11 @@ impl Runtime {
     pub fn load(&mut self, plan: Plan) -> Result<Arc<Executable>, Error> {
         self.crew.health.check()?;
         validate::plan(&plan, self.members.len())?;
+        if self.cache.is_due() {
+            // Queued work may still use a routine whose plan is gone.
+            self.crew.drain()?;
+            self.cache.sweep();
+        }
         let roles = executable::roles(&plan, self.crew.network.is_none());
         for (index, seat) in self.crew.seats.iter().enumerate().take(roles.len()) {
             // A device takes the routines of all its members at once, so that they compile side by side.
@@ -88,8 +93,9 @@ impl Runtime {
             let missing = self.cache.missing(seat.info.device, routines);
             if !missing.is_empty() {
                 self.crew.calm_network()?;
+                let before = seat.hardware.kernels_compiled();
                 self.cache.prepare(seat, &missing)?;
-                self.counters.kernels_compiled.store(self.cache.len() as u64, Ordering::Relaxed);
+                self.counters.kernels_compiled.fetch_add(seat.hardware.kernels_compiled() - before, Ordering::Relaxed);
             }
         }
         if !roles[0].is_empty() {

@@ -92,7 +92,7 @@ impl Checker<'_> {
                 Step::Launch { routine, addresses, scalars } => {
                     let takes = program.routines.get(*routine).map(|routine| match routine {
                         Routine::Fused(kernel) => (kernel.pointers.len(), kernel.scalars.len()),
-                        Routine::Matmul(_) | Routine::Scatter(_) => (3, 0),
+                        Routine::Matmul(_) | Routine::Convolution(_) | Routine::Scatter(_) => (3, 0),
                     });
                     ensure!(takes == Some((addresses.len(), scalars.len())), "wrong arguments for routine {routine}");
                     addresses.iter().try_for_each(|address| self.address(member, address, 0))?;

@@ -65,11 +65,10 @@ pub fn cost(prepared: &Prepared, sharded: &Sharded, turns: &[Turn], overlap: boo
         match turn {
             &Turn::Compute(id) => {
                 let bytes = lives[id.index()].map(|_| sharded.bytes(id) as f64);
-                work += if let Op::Dot(einsum) = &graph[id].op {
+                work += if let (true, &[lhs, rhs]) = (graph[id].op.is_product(), &graph[id].inputs[..]) {
                     let shape =
                         |x: NodeId| sharded.placements[x.index()].local_shape(&graph[x].ty.shape, &sharded.grid, 0);
-                    let (lhs, rhs) = (graph[id].inputs[0], graph[id].inputs[1]);
-                    let flops = einsum.flops(&shape(lhs), &shape(rhs));
+                    let flops = graph[id].op.flops([&shape(lhs), &shape(rhs), &shape(id)]);
                     let moved = [lhs, rhs, id].map(|x| sharded.bytes(x) as f64).iter().sum::<f64>();
                     rates.launch + (flops / rates.flops).max(moved / rates.memory)
                 } else {
@@ -120,8 +119,7 @@ pub fn cost(prepared: &Prepared, sharded: &Sharded, turns: &[Turn], overlap: boo
 /// products or collectives mostly stays in one kernel's registers.
 fn lives(prepared: &Prepared, sharded: &Sharded, turns: &[Turn]) -> Vec<Option<[usize; 2]>> {
     let graph = &sharded.graph;
-    let is_call =
-        |id: NodeId| matches!(graph[id].op, Op::Dot(_)) || matches!(sharded.reshard(id), Some(Reshard::Exchange(..)));
+    let is_call = |id: NodeId| graph[id].op.is_product() || matches!(sharded.reshard(id), Some(Reshard::Exchange(..)));
     let is_view = |id: NodeId| graph[id].op.is_view() || matches!(graph[id].op, Op::Reshard(_)) && !is_call(id);
     let (mut first, mut calls) = (vec![0; graph.nodes.len()], vec![0]);
     for (at, turn) in turns.iter().enumerate() {

@@ -101,6 +101,26 @@ fn evaluate(graph: &Graph, node: &Node, values: &[Values], inputs: &[Values]) ->
             let extents = einsum.extents(shape_of(0), shape_of(1));
             combined(filled(ReduceOp::Sum), Some(ReduceOp::Sum), &mut points(&extents).map(term))
         }
+        Op::Conv(conv) => {
+            let [input, weight, output] = conv.parts([shape_of(0), shape_of(1), &node.ty.shape]);
+            let (last, groups) = (input.len() - 1, Conv::groups(input, weight));
+            let term = |point: Shape| {
+                let (y, taps) = point.split_at(last + 1);
+                let w: Shape = y[last..].iter().chain(taps).copied().collect();
+                let mut x = Shape::from_slice(y);
+                x[last] = y[last] / (weight[0] / groups) * weight[last] + w[last];
+                for (d, window) in (1..).zip(&conv.windows) {
+                    let padded = y[d] * window.stride + w[d] * window.dilation;
+                    x[d] = padded.checked_sub(window.padding).filter(|&place| place < input[d])?;
+                }
+                let mut by_slot = [Shape::new(), Shape::new(), Shape::new()];
+                conv.parts([0, 1, 2]).into_iter().zip([x, w, y.into()]).for_each(|(slot, point)| by_slot[slot] = point);
+                let [lhs, rhs, result] = by_slot;
+                Some((result, at(0, &lhs) * at(1, &rhs)))
+            };
+            let extents = [&output[..], &weight[1..]].concat();
+            combined(filled(ReduceOp::Sum), Some(ReduceOp::Sum), &mut points(&extents).filter_map(term))
+        }
         Op::Gather(dim) => each(&|point| looked_up(*dim, point).map_or(0.0, |point| at(0, &point))),
         Op::Scatter(dim, op) => {
             let term = |point: Shape| Some((looked_up(*dim, point.clone())?, at(2, &point)));

@@ -5,6 +5,7 @@
 
 mod arena;
 mod choose;
+mod convolve;
 mod cost;
 mod fuse;
 mod guard;

@@ -2,7 +2,7 @@
 //! as soon as they exist, so they travel beside the rest of backward. Weights arrive in buckets, one ahead of their
 //! use. And what needs no product, such as a weight's cast, waits until it is wanted, so it holds no memory before.
 
-use burn_mesh_ir::{Axes, CollectiveKind, NodeId, Op};
+use burn_mesh_ir::{Axes, CollectiveKind, NodeId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -61,7 +61,7 @@ struct Orderer<'a> {
 /// `urgent` are the outputs that the host waits for. Without `overlap` nothing is fetched ahead, which saves memory.
 pub fn order(analysis: &Analysis, sharded: &Sharded, urgent: &[usize], overlap: bool) -> Vec<Turn> {
     let graph = &sharded.graph;
-    let is_eager = graph.descendants(|id, node| matches!(node.op, Op::Dot(_)) || sharded.lane(id).is_some());
+    let is_eager = graph.descendants(|id, node| node.op.is_product() || sharded.lane(id).is_some());
     let mut is_output = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|output| is_output[output.index()] = true);
     let (done, (followers, limits, due)) = (vec![false; graph.nodes.len()], Default::default());

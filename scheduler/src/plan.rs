@@ -1,7 +1,7 @@
 //! What the scheduler hands to the runtime: one straight-line program per member.
 
 use burn_mesh_ir::{CollectiveKind, DType, Grid, Number, Placement, Split, Type};
-use burn_mesh_kernel::{Kernel, Matmul, Scatter};
+use burn_mesh_kernel::{Convolution, Kernel, Matmul, Scatter};
 
 /// Every buffer, and every temporary in the arena, starts at a multiple of this many bytes.
 pub const ALIGN: usize = 256;
@@ -80,6 +80,8 @@ pub enum Routine {
     Fused(Kernel),
     /// Takes `[a, b, c]`.
     Matmul(Matmul),
+    /// Takes the two operands and the result. Only in the plans of members that convolve.
+    Convolution(Convolution),
     /// Takes `[target, index, values]`.
     Scatter(Scatter),
 }
@@ -89,7 +91,7 @@ impl Routine {
     pub fn written(&self) -> Vec<usize> {
         match self {
             Self::Fused(kernel) => kernel.stores.iter().map(|store| store.pointer).collect(),
-            Self::Matmul(_) => vec![2],
+            Self::Matmul(_) | Self::Convolution(_) => vec![2],
             Self::Scatter(_) => vec![0],
         }
     }

@@ -1,6 +1,6 @@
 //! `bf16` as a rewrite of the data flow, so that the numbers are the same wherever cuts and fusion fall.
 
-use burn_mesh_ir::{Builder, DType, Einsum, Graph, MapOp, Op};
+use burn_mesh_ir::{Builder, ConvPart, DType, Einsum, Graph, MapOp, Op};
 
 use crate::rebuild::rebuild;
 use crate::simplify::widened;
@@ -16,10 +16,11 @@ pub fn products_in_bf16(graph: &Graph) -> Graph {
         is_rounded[id.index()] = match &node.op {
             _ if node.ty.dtype != DType::F32 => false,
             Op::Dot(einsum) => !sums_over_samples(einsum),
+            Op::Conv(conv) => conv.result != ConvPart::Weight,
             Op::Map(MapOp::Add) | Op::Reshape | Op::Permute(_) => of_rounded,
             _ => false,
         };
-        let is_product = matches!(node.op, Op::Dot(_)) && node.ty.dtype == DType::F32;
+        let is_product = node.op.is_product() && node.ty.dtype == DType::F32;
         if !is_product && (!is_rounded[id.index()] || node.op.is_view()) {
             return new.add(node);
         }

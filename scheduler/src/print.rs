@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use burn_mesh_ir::Op;
 use burn_mesh_kernel::{Expr, Kernel};
 
 use crate::{Address, Base, Plan, Program, Routine, Step, Stored};
@@ -42,6 +43,9 @@ impl Display for Routine {
             Self::Matmul(matmul) => {
                 write!(f, "matmul {}x{}x{} {}->{}", matmul.m, matmul.n, matmul.k, matmul.input, matmul.output)?;
                 matmul.batch.iter().try_for_each(|level| write!(f, " x{}", level.extent))
+            }
+            Self::Convolution(it) => {
+                write!(f, "{} {} of {:?}", Op::Conv(it.conv.clone().into()), it.dtype, &it.shapes[..2])
             }
             Self::Scatter(s) => write!(f, "scatter {}x{}x{} into {}", s.outer, s.count, s.inner, s.size),
         }

@@ -52,7 +52,7 @@ pub fn repeatable(graph: &Graph, level: Recompute) -> Vec<bool> {
     for node in &graph.nodes {
         let most =
             |of: fn(&Distance) -> usize| node.inputs.iter().map(|x| of(&distances[x.index()])).max().unwrap_or(0);
-        let step = usize::from(matches!(node.op, Op::Dot(_)));
+        let step = usize::from(node.op.is_product());
         let far = Distance {
             depth: most(|d| d.depth) + step,
             products: most(|d| d.products) + step,
@@ -68,6 +68,7 @@ pub fn repeatable(graph: &Graph, level: Recompute) -> Vec<bool> {
                 let is_attention = einsum.out.iter().zip(&node.ty.shape).any(is_batched);
                 Some(if is_attention { Recompute::Attention } else { Recompute::Layers })
             }
+            Op::Conv(_) => Some(Recompute::Layers),
             op => op.is_view().then_some(Recompute::Maps),
         };
         let mark = needs.is_some_and(|needs| needs <= level) && far.products < MOST_PRODUCTS && far.nodes < MOST_NODES;

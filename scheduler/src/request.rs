@@ -55,6 +55,8 @@ pub struct Settings {
     pub layout: Option<Layout>,
     pub precision: Precision,
     pub rates: Rates,
+    /// Whether a library takes convolutions whole. If not, they become lookups and matrix products.
+    pub convolves: bool,
 }
 
 /// The memory of the fullest member, in bytes.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use burn_mesh_ir::Op;
 
+use crate::convolve::convolve;
 use crate::cost::{Cost, cost};
 use crate::order::{Turn, order};
 use crate::prepare::Prepared;
@@ -76,6 +77,7 @@ impl Trial {
     pub fn program_of(&self, member: usize, settings: &Settings) -> Program {
         let (analysis, sharded) = (&self.prepared.analysis, &self.sharded);
         let local = pass(&mut unwatched, "localize", localize::localize(sharded, &self.turns, member));
+        let local = pass(&mut unwatched, "convolve", convolve(local, settings.convolves));
         let inputs = analysis.inputs.iter().zip(&sharded.inputs);
         let dying: Vec<_> = inputs.map(|(input, stored)| input.dying.then(|| stored.shard_bytes(member))).collect();
         let fused = fuse::fuse(&local, settings.precision == Precision::Tf32);

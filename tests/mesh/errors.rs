@@ -23,9 +23,9 @@ fn an_op_that_is_not_covered_is_named(layout: Layout) {
     let mesh = layout.open();
     let device = mesh.device();
     let (image, filter) = (Tensor::ones([2, 1, 4, 4], &device), Tensor::ones([1, 1, 3, 3], &device));
-    let output = conv2d(image, filter, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+    let output = conv2d(image, filter, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1)).cumsum(2);
     // The error reaches the read through the ops that follow.
-    assert_fails((output + 1.0).sum().try_into_data(), &["conv2d"]);
+    assert_fails((output + 1.0).sum().try_into_data(), &["cum_sum"]);
     assert_usable(&device);
 }
 

@@ -40,7 +40,7 @@ pub fn assert_same_weights(what: impl Display, found: &[Vec<f64>], expected: &[V
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
         let distance: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
         let error = (distance / expected.iter().map(|b| b * b).sum::<f64>()).sqrt();
-        assert!(error <= F32_TOLERANCE, "{what}: weight {index} is off by {error:e} of its norm");
+        assert!(distance == 0.0 || error <= F32_TOLERANCE, "{what}: weight {index} is off by {error:e} of its norm");
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use burn::prelude::*;
 use burn_mesh_examples::batch::Batch;
-use burn_mesh_examples::models::{Decoder, Mlp};
+use burn_mesh_examples::models::{Decoder, Mlp, ResNet};
 use burn_mesh_examples::presets::Size;
 use burn_mesh_examples::text::{Corpus, SHAKESPEARE};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -60,11 +60,11 @@ pub struct Classify {
 pub const MLP: Classify = Classify { batch: 6, width: 19, dropout: 0.0 };
 
 impl Classify {
-    const FEATURES: usize = 11;
-    const CLASSES: usize = 7;
+    pub const FEATURES: usize = 11;
+    pub const CLASSES: usize = 7;
 
     /// Features and labels: batch `index` of an endless series of samples, which is the same at every batch size.
-    fn samples(self, index: usize) -> (TensorData, TensorData) {
+    pub fn samples(self, index: usize) -> (TensorData, TensorData) {
         let (mut features, mut labels) = (Vec::new(), Vec::new());
         for sample in index * self.batch..(index + 1) * self.batch {
             let mut rng = StdRng::seed_from_u64(sample as u64);
@@ -91,4 +91,34 @@ impl Task for Classify {
         let (features, labels) = self.samples(step);
         model.loss(Tensor::from_data(features, device), Tensor::from_data(labels, device))
     }
+}
+
+/// A residual network with batch norm, on noise.
+#[derive(Clone, Copy, Debug)]
+pub struct Vision {
+    pub batch: usize,
+}
+
+impl Task for Vision {
+    type Model = ResNet;
+
+    fn batch(self) -> usize {
+        self.batch
+    }
+
+    fn model(self, device: &Device) -> ResNet {
+        ResNet::new(&[1, 1], 4, 5, device)
+    }
+
+    fn loss(self, model: &ResNet, step: usize, device: &Device) -> Tensor<1> {
+        let mut rng = StdRng::seed_from_u64(step as u64);
+        let labels: Vec<i32> = (0..self.batch).map(|_| rng.random_range(0..5)).collect();
+        model.loss(noise([self.batch, 3, 17, 20], &mut rng, device), Tensor::from_ints(&labels[..], device))
+    }
+}
+
+/// Values between -1 and 1 that are the same on every device.
+pub fn noise<const D: usize>(shape: [usize; D], rng: &mut StdRng, device: &Device) -> Tensor<D> {
+    let values = (0..shape.iter().product()).map(|_| rng.random_range(-1.0..1.0f32)).collect();
+    Tensor::from_data(TensorData::new(values, shape), device)
 }

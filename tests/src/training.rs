@@ -92,10 +92,14 @@ impl<T: Task> Training<T> {
     }
 
     pub fn weights(&self) -> Vec<Vec<f64>> {
-        let mut weights = ReadWeights(Vec::new());
-        self.model().visit(&mut weights);
-        weights.0
+        weights(self.model())
     }
+}
+
+pub fn weights(model: &impl Module) -> Vec<Vec<f64>> {
+    let mut weights = ReadWeights(Vec::new());
+    model.visit(&mut weights);
+    weights.0
 }
 
 /// Draws weights on the host, because each backend has its own random numbers.
@@ -107,8 +111,8 @@ struct HostWeights {
 
 impl ModuleMapper for HostWeights {
     fn enter_module(&mut self, name: &str, _: &str) {
-        // The gain of a norm.
-        self.centre = f32::from(name == "gamma");
+        // The gain of a norm, or its running variance.
+        self.centre = f32::from(["gamma", "running_var"].contains(&name));
     }
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {

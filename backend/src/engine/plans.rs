@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use burn_mesh_runtime::{Executable, Runtime};
+use burn_mesh_runtime::{Device, Executable, Runtime};
 use burn_mesh_scheduler::{
     ALIGN, Outcome, Rates, Refusal, Report, Request, Room, Schedule, explain, schedule, unwatched,
 };
@@ -58,8 +58,9 @@ impl Plans {
             })?;
         }
         let rates = burn_mesh_runtime::rates(runtime.members(), precision)?;
+        let (members, convolves) = (runtime.members().len(), matches!(runtime.members()[0].device, Device::Cuda(_)));
         Ok(Self {
-            settings: burn_mesh_scheduler::Settings { members: runtime.members().len(), layout, precision, rates },
+            settings: burn_mesh_scheduler::Settings { members, layout, precision, rates, convolves },
             dump,
             printed: explain.then(String::new),
             cache: FxHashMap::default(),
@@ -86,13 +87,9 @@ impl Plans {
             None => {
                 let own = request.inputs.iter().filter(|input| input.home.is_none()).map(|input| input.ty.bytes());
                 let room = Room { waiting: host_bytes().saturating_sub(own.sum()), ..room };
-                let request = Arc::new(request.clone());
-                match Error::catch(|| Ok(self.build(&request, room)))? {
-                    Ok(schedule) => self.load(request, schedule, runtime)?,
-                    Err(refusal) => {
-                        self.latest = Some((request, Arc::new(refusal.report.clone())));
-                        return Ok(Err(refusal));
-                    }
+                match self.compile(Arc::new(request.clone()), room, self.settings.convolves, runtime)? {
+                    Ok(compiled) => compiled,
+                    Err(refusal) => return Ok(Err(refusal)),
                 }
             }
         };
@@ -115,12 +112,40 @@ impl Plans {
         format!("simulated, with the rates of this mesh's members and links\n{report}")
     }
 
-    fn build(&self, request: &Request, room: Room) -> Result<Schedule, Box<Refusal>> {
+    fn compile(
+        &mut self,
+        request: Arc<Request>,
+        room: Room,
+        convolves: bool,
+        runtime: &mut Runtime,
+    ) -> Result<Result<Arc<Compiled>, Box<Refusal>>, Error> {
+        let settings = burn_mesh_scheduler::Settings { convolves, ..self.settings };
+        let schedule = match Error::catch(|| Ok(self.build(&request, &settings, room)))? {
+            Ok(schedule) => schedule,
+            Err(refusal) => {
+                self.latest = Some((request, Arc::new(refusal.report.clone())));
+                return Ok(Err(refusal));
+            }
+        };
+        match self.load(request.clone(), schedule, runtime) {
+            Err(Error::Runtime(burn_mesh_runtime::Error::CannotConvolve(why))) if convolves => {
+                tracing::warn!("a plan's convolutions run as matrix products, which is slower: {why}");
+                self.compile(request, room, false, runtime)
+            }
+            loaded => loaded.map(Ok),
+        }
+    }
+
+    fn build(
+        &self,
+        request: &Request,
+        settings: &burn_mesh_scheduler::Settings,
+        room: Room,
+    ) -> Result<Schedule, Box<Refusal>> {
         let number = self.planned.count.fetch_add(1, Ordering::Relaxed);
-        let Some(folder) = &self.dump else { return schedule(request, &self.settings, room, &mut unwatched) };
+        let Some(folder) = &self.dump else { return schedule(request, settings, room, &mut unwatched) };
         let mut text = format!("# trace\n{}", request.graph);
-        let schedule =
-            schedule(request, &self.settings, room, &mut |pass, graph| _ = write!(text, "\n# {pass}\n{graph}"));
+        let schedule = schedule(request, settings, room, &mut |pass, graph| _ = write!(text, "\n# {pass}\n{graph}"));
         _ = match &schedule {
             Ok(schedule) => write!(text, "\n# plan\n{}", schedule.plan),
             Err(refusal) => writeln!(text, "\n# refusal\n{}", refusal.report),

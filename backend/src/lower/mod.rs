@@ -2,6 +2,7 @@
 
 mod activation;
 mod base;
+mod conv;
 mod kinds;
 mod module;
 mod numeric;

@@ -64,7 +64,7 @@ impl Lowering<'_> {
                 self.map(MapOp::Add, &[scaled, beta])
             }
             Attention(op) => self.attention(op),
-            _ => return None,
+            _ => return self.convolution(op),
         })
     }
 

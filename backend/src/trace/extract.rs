@@ -74,7 +74,7 @@ impl Trace {
 
     /// Whether a matrix product has to run before `id` has its value.
     pub fn needs_product(&self, id: NodeId) -> bool {
-        self.recipes_of(&[(id, self[id].born)]).1.into_iter().any(|id| matches!(self[id].node.op, Op::Dot(_)))
+        self.recipes_of(&[(id, self[id].born)]).1.into_iter().any(|id| self[id].node.op.is_product())
     }
 
     /// The pending nodes under `roots`, in the order in which they were made.

@@ -5,6 +5,8 @@ mod gpt;
 mod layers;
 mod llama;
 mod mlp;
+mod resnet;
 
 pub use decoder::Decoder;
 pub use mlp::Mlp;
+pub use resnet::ResNet;

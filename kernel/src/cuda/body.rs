@@ -4,7 +4,8 @@ use burn_mesh_ir::{DType, MapOp};
 
 use super::expr::{self, lane};
 use super::frame::Frame;
-use super::{Launch, Source, position_type};
+use super::sizes::{PARAMETERS, Size, Sizes};
+use super::{Launch, Source, position_type, scalar_bits};
 use crate::{Expr, Kernel, Layout, Level, Store, ValueId};
 
 /// How the text refers to a value that is in scope.
@@ -25,6 +26,7 @@ impl Name {
 /// The text of one entry.
 pub struct Body<'a> {
     pub kernel: &'a Kernel,
+    sizes: &'a Sizes,
     levels: Vec<Level>,
     /// The values in scope, for each open block.
     scopes: Vec<Vec<Option<Name>>>,
@@ -33,9 +35,9 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// Starts with the uniform values.
-    pub fn new(kernel: &'a Kernel) -> Self {
+    pub fn new(kernel: &'a Kernel, sizes: &'a Sizes) -> Self {
         let scopes = vec![vec![None; kernel.values.len()]];
-        let mut body = Self { kernel, levels: kernel.levels(), scopes, text: String::new() };
+        let mut body = Self { kernel, sizes, levels: kernel.levels(), scopes, text: String::new() };
         body.line(format!("typedef {} Position;", position_type(kernel.kept.max(kernel.reduced))));
         body.compute(0..kernel.values.len(), Level::Uniform, Frame::POINT);
         body
@@ -52,7 +54,7 @@ impl<'a> Body<'a> {
         let scalars = (0..scalars.len()).map(|at| format!("u64 s{at}"));
         let parameters: Vec<String> = pointers.chain(["u8* __restrict__ workspace".into()]).chain(scalars).collect();
         source.text += &format!(
-            "\nextern \"C\" __global__ void __launch_bounds__({})\n{}({}) {{\n{}}}\n",
+            "\nextern \"C\" __global__ void __launch_bounds__({})\n{}({}{PARAMETERS}) {{\n{}}}\n",
             launch.block[0],
             launch.entry,
             parameters.join(", "),
@@ -116,6 +118,9 @@ impl<'a> Body<'a> {
         let varies = expr.layout().is_some_and(|layout| frame.pack.stride(layout) != Some(0))
             || expr.operands().iter().any(|&operand| self.name(operand).varies);
         let expression = match *expr {
+            Expr::Const(number) if self.sizes.vary_in(number, dtype) => {
+                expr::scalar(&format!("(u64){}", Size(scalar_bits(number, dtype) as i64)), dtype)
+            }
             Expr::Const(number) => expr::constant(number, dtype),
             Expr::Scalar(slot) => expr::scalar(&format!("s{slot}"), dtype),
             Expr::Index(ref layout) => expr::apply(MapOp::Cast, DType::I64, dtype, &[&frame.lane_offset(layout)]),
@@ -128,8 +133,8 @@ impl<'a> Body<'a> {
             }
             Expr::Gather { pointer, ref layout, index, stride, bound } => {
                 let vector = frame.pack.vector(kernel, kernel.pointers[pointer], layout, stride);
-                let inside = format!("(u64){} < {bound}", self.value(index));
-                let row = format!("(p{pointer} + (i64){} * {stride})", self.value(index));
+                let inside = format!("(u64){} < {}", self.value(index), Size(bound));
+                let row = format!("(p{pointer} + (i64){} * {})", self.value(index), Size(stride));
                 if vector > 1 && !self.name(index).varies {
                     return self.load(id, frame, layout, vector, &row, &format!("if ({inside}) "));
                 }

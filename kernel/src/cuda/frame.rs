@@ -2,6 +2,7 @@
 
 use burn_mesh_ir::DType;
 
+use super::sizes::Size;
 use crate::analysis::{Axes, coalesce};
 use crate::{Axis, Expr, Kernel, Layout, Pointer};
 
@@ -115,7 +116,7 @@ impl Frame {
     pub fn lane_offset(self, layout: &Layout) -> String {
         match self.pack.stride(layout) {
             Some(0) => self.first_offset(layout),
-            Some(stride) => format!("({} + ({})e * {stride})", self.first_offset(layout), offset_type(layout)),
+            Some(stride) => format!("({} + ({})e * {})", self.first_offset(layout), offset_type(layout), Size(stride)),
             None if self.pack.along_kept => offset(layout, &format!("({} + e)", self.kept), self.reduced),
             None => offset(layout, self.kept, &format!("({} + e)", self.reduced)),
         }
@@ -134,10 +135,10 @@ fn offset(layout: &Layout, kept: &str, reduced: &str) -> String {
         let mut weight: usize = axes.iter().map(|axis| axis.extent).product();
         for (at, &Axis { extent, stride }) in axes.iter().enumerate() {
             weight /= extent;
-            let quotient = if weight > 1 { format!(" / {weight}") } else { String::new() };
-            let remainder = if at > 0 { format!(" % {extent}") } else { String::new() };
+            let quotient = if weight > 1 { format!(" / {}", Size(weight)) } else { String::new() };
+            let remainder = if at > 0 { format!(" % {}", Size(extent)) } else { String::new() };
             if stride != 0 {
-                terms.push(format!("({signed})({position}{quotient}{remainder}) * {stride}"));
+                terms.push(format!("({signed})({position}{quotient}{remainder}) * {}", Size(stride)));
             }
         }
     }

@@ -6,12 +6,14 @@ mod frame;
 mod pointwise;
 mod reduce;
 mod scatter;
+mod sizes;
 mod team;
 
 use burn_mesh_ir::{DType, Number};
 
 use crate::{Expr, Kernel};
 pub use scatter::scatter;
+pub use sizes::{Outline, Sizes};
 
 const PRELUDE: &str = include_str!("prelude.cuh");
 
@@ -26,11 +28,13 @@ pub struct Target {
 /// A module, and the launches that run one routine, in order on one stream.
 ///
 /// Every entry takes the same parameters of 8 bytes each: the routine's addresses, the workspace's address,
-/// and then each scalar as `scalar_bits` encodes it.
+/// each scalar as `scalar_bits` encodes it, and then `sizes`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub text: String,
     pub launches: Vec<Launch>,
+    /// The sizes that are not part of the text.
+    pub sizes: Vec<u64>,
 }
 
 /// It needs no dynamic shared memory.
@@ -52,15 +56,16 @@ pub fn scalar_bits(number: Number, dtype: DType) -> u64 {
 }
 
 /// The source of a fused kernel.
-pub fn fused(kernel: &Kernel, target: &Target) -> Source {
-    let mut source = Source { text: PRELUDE.into(), launches: Vec::new() };
+pub fn fused(kernel: &Kernel, target: &Target, sizes: &Sizes) -> Source {
+    let mut source = Source { text: PRELUDE.into(), launches: Vec::new(), sizes: Vec::new() };
     if kernel.values.iter().any(|value| matches!(value.expr, Expr::Map(op, _) if op.is_random())) {
         source.text += &expr::random_functions();
     }
     match &kernel.passes()[..] {
-        [] => pointwise::print(kernel, target, &mut source),
-        passes => reduce::print(kernel, passes, target, &mut source),
+        [] => pointwise::print(kernel, target, sizes, &mut source),
+        passes => reduce::print(kernel, passes, target, sizes, &mut source),
     }
+    (source.text, source.sizes) = sizes.finish(&source.text);
     source
 }
 

@@ -2,6 +2,7 @@
 
 use super::body::Body;
 use super::frame::{Frame, Pack, streamed_bytes};
+use super::sizes::{Size, Sizes};
 use super::{Launch, Source, Target};
 use crate::analysis::coalesce;
 use crate::{Kernel, Level};
@@ -13,16 +14,17 @@ const BYTES_PER_THREAD: usize = 32;
 const TILE_LINES: usize = 32;
 const TILE_PACKS: usize = THREADS / TILE_LINES;
 
-pub fn print(kernel: &Kernel, target: &Target, source: &mut Source) {
+pub fn print(kernel: &Kernel, target: &Target, sizes: &Sizes, source: &mut Source) {
     let kept = kernel.kept;
     let line = transposed_line(kernel);
     let pack = Pack::choose(kernel, true, 0, line.map_or(kept, |line| 1 << line.trailing_zeros()));
     let (width, count) = (pack.width, kept / pack.width);
-    let mut body = Body::new(kernel);
+    let mut body = Body::new(kernel, sizes);
 
     let (packs, blocks) = if let Some(line) = line {
         let (lines, across) = (kept / line, line / width);
-        let tiles = across.div_ceil(TILE_PACKS);
+        let blocks = lines.div_ceil(TILE_LINES) * across.div_ceil(TILE_PACKS);
+        let [line, lines, across, tiles] = [line, lines, across, across.div_ceil(TILE_PACKS)].map(Size);
         // Both the lines and the packs of a warp fill whole sectors of memory.
         body.line("const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;");
         body.line(format!(
@@ -33,12 +35,12 @@ pub fn print(kernel: &Kernel, target: &Target, source: &mut Source) {
         ));
         body.line(format!("const bool ok[1] = {{line < {lines} && at < {across}}};"));
         body.line(format!("const Position k[1] = {{ok[0] ? line * {line} + at * {width} : 0}};"));
-        (1, lines.div_ceil(TILE_LINES) * tiles)
+        (1, blocks)
     } else {
         let wanted = BYTES_PER_THREAD / (width * streamed_bytes(kernel).max(2));
         let packs = wanted.min(count / (8 * THREADS * target.multiprocessors.max(1))).clamp(1, 8);
         body.line(format!("const Position first = (Position)blockIdx.x * {} + threadIdx.x;", packs * THREADS));
-        body.line(format!("bool ok[{packs}]; EACH(u, {packs}) ok[u] = first + u * {THREADS} < {count};"));
+        body.line(format!("bool ok[{packs}]; EACH(u, {packs}) ok[u] = first + u * {THREADS} < {};", Size(count)));
         body.line(format!(
             "Position k[{packs}]; EACH(u, {packs}) k[u] = ok[u] ? (first + u * {THREADS}) * {width} : 0;"
         ));
@@ -47,13 +49,13 @@ pub fn print(kernel: &Kernel, target: &Target, source: &mut Source) {
 
     // The points that fill no pack come first, while no value of the packs is in scope.
     if !kept.is_multiple_of(width) {
-        body.block(format!("if (blockIdx.x == 0 && threadIdx.x < {})", kept % width), |body| {
-            body.line(format!("const Position last = {} + threadIdx.x;", count * width));
+        body.block(format!("if (blockIdx.x == 0 && threadIdx.x < {} - {})", Size(kept), Size(count * width)), |body| {
+            body.line(format!("const Position last = {} + threadIdx.x;", Size(count * width)));
             store_kept(body, Frame { kept: "last", ..Frame::POINT });
         });
     }
     store_kept(&mut body, Frame { pack, packs, kept: "k[u]", reduced: "0", guard: "ok[u]" });
-    body.finish(source, Launch::new(format!("pointwise_{kept}"), [blocks, 1], THREADS), true);
+    body.finish(source, Launch::new(sizes.entry("pointwise", format_args!("{kept}")), [blocks, 1], THREADS), true);
 }
 
 /// Prints the stores that happen once per kept point, after all their loads.

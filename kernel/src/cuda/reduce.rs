@@ -4,17 +4,18 @@ use super::body::Body;
 use super::expr::{apply, constant};
 use super::frame::{Frame, Pack};
 use super::pointwise::store_kept;
+use super::sizes::{Size, Sizes};
 use super::team::Team;
 use super::{Launch, Source, Target};
 use crate::analysis::{Pass, Reduction};
 use crate::{Expr, Kernel, Level, Template};
 
-pub fn print(kernel: &Kernel, passes: &[Pass], target: &Target, source: &mut Source) {
-    let team = Team::choose(kernel, passes, target);
+pub fn print(kernel: &Kernel, passes: &[Pass], target: &Target, sizes: &Sizes, source: &mut Source) {
+    let team = Team::choose(kernel, passes, target, sizes.are_fixed());
     let template = if kernel.template == Template::Column { "column" } else { "row" };
-    let name = format!("{template}_{}x{}", kernel.kept, kernel.reduced);
+    let name = sizes.entry(template, format_args!("{}x{}", kernel.kept, kernel.reduced));
 
-    let mut stage = Stage::new(kernel, team);
+    let mut stage = Stage::new(kernel, sizes, team);
     if team.resident {
         stage.load_row();
     }
@@ -25,14 +26,14 @@ pub fn print(kernel: &Kernel, passes: &[Pass], target: &Target, source: &mut Sou
     let reductions = &passes[0].reductions;
     stage.declare_partials(reductions, team.parts);
     for Reduction { value, .. } in reductions {
-        let slot = format!("partials{value}[(u64)blockIdx.y * {} + k + e]", kernel.kept);
+        let slot = format!("partials{value}[(u64)blockIdx.y * {} + k + e]", Size(kernel.kept));
         let total = stage.body.value(*value);
         stage.body.line(format!("if (leads) {} {slot} = {total};", stage.kept.each_lane()));
     }
     stage.finish(source, name.clone());
 
     if kernel.kept_stores().next().is_some() {
-        let mut stage = Stage::new(kernel, Team::for_totals(kernel, team.parts));
+        let mut stage = Stage::new(kernel, sizes, Team::for_totals(kernel, team.parts));
         stage.combine_partials(reductions, team.parts);
         stage.store_and_finish(source, name + "_totals");
     }
@@ -48,16 +49,16 @@ struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    fn new(kernel: &'a Kernel, team: Team) -> Self {
+    fn new(kernel: &'a Kernel, sizes: &'a Sizes, team: Team) -> Self {
         let Team { pack, packs, across, down, .. } = team;
         let (width, size) = (team.kept_width(), across * down);
-        let mut body = Body::new(kernel);
+        let mut body = Body::new(kernel, sizes);
         body.line(format!(
             "const Position place = (Position)blockIdx.x * {} + threadIdx.x / {size} * {across} + threadIdx.x % {across};",
             team.block_threads() / down
         ));
         body.line(format!("const u32 rank = threadIdx.x % {size} / {across};"));
-        body.line(format!("const bool live = place < {}, leads = live && rank == 0;", kernel.kept / width));
+        body.line(format!("const bool live = place < {}, leads = live && rank == 0;", Size(kernel.kept / width)));
         body.line(format!("const Position k = live ? place * {width} : 0;"));
         let kept = Frame { pack: Pack { width, ..Pack::SINGLE }, kept: "k", guard: "leads", ..Frame::POINT };
         Self { body, team, kept, full: Frame { pack, packs, kept: "k", reduced: "r[u]", guard: "live && ok[u]" } }
@@ -77,7 +78,7 @@ impl<'a> Stage<'a> {
     /// Starts all loads that belong to this row alone, so that no later pass waits for memory.
     fn load_row(&mut self) {
         let kernel = self.body.kernel;
-        place_packs(&mut self.body, self.team, "rank", "0", &(kernel.reduced / self.team.pack.width).to_string());
+        place_packs(&mut self.body, self.team, "rank", "0", &Size(kernel.reduced / self.team.pack.width).to_string());
         let own = |&id: &usize| matches!(&kernel.values[id].expr, Expr::Load { layout, .. } if !layout.kept.is_empty());
         self.body.compute((0..kernel.values.len()).filter(own), Level::Full, self.full);
         self.body.compute((0..kernel.values.len()).filter(own), Level::Kept, self.kept);
@@ -91,8 +92,9 @@ impl<'a> Stage<'a> {
         if team.resident {
             visit(&mut self.body, pass, full);
         } else if shift == 0 && reduced % width == 0 {
-            each_round(&mut self.body, team, "0", &(reduced / width).to_string(), |body| visit(body, pass, full));
+            each_round(&mut self.body, team, "0", &Size(reduced / width).to_string(), |body| visit(body, pass, full));
         } else {
+            let (reduced, shift) = (Size(reduced), Size(shift));
             self.body.block("", |body| {
                 body.line(format!(
                     "const Position head = (0 - k * {shift}) % {width}, count = ({reduced} - head) / {width};"
@@ -132,16 +134,16 @@ impl<'a> Stage<'a> {
         let (kernel, mut offset) = (self.body.kernel, 0);
         for &Reduction { value, .. } in reductions {
             let dtype = kernel.values[value].dtype;
-            self.body.line(format!("{dtype}* partials{value} = ({dtype}*)(workspace + {offset});"));
+            self.body.line(format!("{dtype}* partials{value} = ({dtype}*)(workspace + {});", Size(offset)));
             offset += (parts * kernel.kept * dtype.size()).next_multiple_of(size_of::<u64>());
         }
     }
 
     fn combine_partials(&mut self, reductions: &[Reduction], parts: usize) {
-        let (kept, each_pack) = (self.body.kernel.kept, self.full.each_pack());
+        let (kept, each_pack) = (Size(self.body.kernel.kept), self.full.each_pack());
         self.declare_partials(reductions, parts);
         self.start_totals(reductions);
-        each_round(&mut self.body, self.team, "0", &parts.to_string(), |body| {
+        each_round(&mut self.body, self.team, "0", &Size(parts).to_string(), |body| {
             for Reduction { value, .. } in reductions {
                 let partial = format!("auto partial = partials{value}[(u64)r[u] * {kept} + k];");
                 body.line(format!(
@@ -155,7 +157,7 @@ impl<'a> Stage<'a> {
 
 /// Loops over this thread's share of `count` packs, the first of which starts at `head`.
 fn each_round(body: &mut Body, team: Team, head: &str, count: &str, round: impl FnOnce(&mut Body)) {
-    let (step, all) = (team.down * team.packs, team.down * team.packs * team.parts);
+    let (step, all) = (team.down * team.packs, Size(team.down * team.packs * team.parts));
     body.line("#pragma unroll 1");
     body.block(format!("for (Position at = blockIdx.y * {step} + rank; at < {count}; at += {all})"), |body| {
         place_packs(body, team, "at", head, count);

@@ -1,6 +1,7 @@
 //! Fits the scatter kernels of `scatter.cuh` to one job.
 
 use super::expr::{apply, lane};
+use super::sizes::{PARAMETERS, Size, Sizes};
 use super::{Launch, PRELUDE, Source, Target, position_type};
 use crate::Scatter;
 
@@ -11,7 +12,7 @@ const BATCH: usize = 16;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 
 /// The source of a scatter, whose addresses are `[target, index, values]`.
-pub fn scatter(scatter: &Scatter, target: &Target) -> Source {
+pub fn scatter(scatter: &Scatter, target: &Target, sizes: &Sizes) -> Source {
     let &Scatter { outer, size, count, inner, dtype, index, .. } = scatter;
     let columns = outer * inner;
     let strips = columns.div_ceil(THREADS);
@@ -20,26 +21,31 @@ pub fn scatter(scatter: &Scatter, target: &Target) -> Source {
     } else {
         ("scatter_rows", (BLOCKS_PER_MULTIPROCESSOR * target.multiprocessors / strips).clamp(1, size))
     };
-    let entry = format!("{kernel}_{outer}x{count}x{inner}_into_{size}");
+    let entry = sizes.entry(kernel, format_args!("{outer}x{count}x{inner}_into_{size}"));
     let combined = scatter.combine.map_or("b".into(), |op| apply(op.map(), dtype, dtype, &["a", "b"]));
-    let (lane, position, batch) = (lane(dtype), position_type(columns * size.max(count)), BATCH.min(count));
-    let text = format!(
+    let (lane, position, batch) = (
+        lane(dtype),
+        position_type(columns * size.max(count)),
+        if sizes.are_fixed() { BATCH.min(count) } else { BATCH },
+    );
+    let extents = [size, count, inner, columns, buckets].map(|extent| format!("(Position){}", Size(extent))).join(", ");
+    let draft = format!(
         "{PRELUDE}
 typedef {dtype} Element;
 typedef {lane} Lane;
 typedef {index} Index;
 typedef {position} Position;
-constexpr Position SIZE = {size}, COUNT = {count}, INNER = {inner}, COLUMNS = {columns}, BUCKETS = {buckets};
 constexpr int THREADS = {THREADS}, BATCH = {batch};
 INLINE Lane combine(Lane a, Lane b) {{ return {combined}; }}
 
 {kernels}
 extern \"C\" __global__ void __launch_bounds__(THREADS)
-{entry}(Element* __restrict__ target, const Index* __restrict__ index, const Element* __restrict__ values, u8*) {{
-  {kernel}(target, index, values);
+{entry}(Element* __restrict__ target, const Index* __restrict__ index, const Element* __restrict__ values, u8*{PARAMETERS}) {{
+  Job{{{extents}}}.{kernel}(target, index, values);
 }}
 ",
         kernels = include_str!("scatter.cuh"),
     );
-    Source { text, launches: vec![Launch::new(entry, [strips, buckets], THREADS)] }
+    let (text, sizes) = sizes.finish(&draft);
+    Source { text, sizes, launches: vec![Launch::new(entry, [strips, buckets], THREADS)] }
 }

@@ -35,9 +35,13 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn choose(kernel: &Kernel, passes: &[Pass], target: &Target) -> Self {
+    /// Sizes that are not `fixed` get one of few teams, since each team is another text.
+    pub fn choose(kernel: &Kernel, passes: &[Pass], target: &Target, fixed: bool) -> Self {
         let mut team =
             if kernel.runs_along_kept() { Self::for_columns(kernel) } else { Self::for_rows(kernel, passes) };
+        if !fixed {
+            team = team.coarse(kernel);
+        }
         if let ([pass], false) = (passes, team.resident) {
             let bytes: usize = pass.reductions.iter().map(|total| kernel.values[total.value].dtype.size()).sum();
             let room = target.workspace_bytes.saturating_sub(size_of::<u64>() * pass.reductions.len());
@@ -47,6 +51,18 @@ impl Team {
             team.parts = fit.min(fill).min(rounds / 2).max(1);
         }
         team
+    }
+
+    /// A team like this one that serves a wide range of sizes.
+    fn coarse(self, kernel: &Kernel) -> Self {
+        let round = |count: usize| 4usize.pow(count.next_power_of_two().ilog2().div_ceil(2));
+        if self.resident {
+            let down = if self.down <= WARP { WARP } else { self.down.next_power_of_two() };
+            let packs = (kernel.reduced / self.pack.width).div_ceil(down).next_power_of_two();
+            return Self { down, packs, ..self };
+        }
+        let down = if self.pack.along_kept { round(self.down).min(BLOCK / self.across) } else { self.down };
+        Self { down, packs: packs_per_round(kernel, self.pack), ..self }
     }
 
     /// The team of the second stage, whose reduced points are the parts of the first.

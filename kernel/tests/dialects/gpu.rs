@@ -3,16 +3,16 @@
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
-use burn_mesh_kernel::cuda::{self, Source, Target};
+use burn_mesh_kernel::cuda::{self, Sizes, Source, Target};
 use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::{Ptx, result, sys};
 
 use crate::case::{Buffer, Case, Routine};
 
-pub fn source(case: &Case, target: &Target) -> Source {
+pub fn source(case: &Case, target: &Target, sizes: &Sizes) -> Source {
     match &case.routine {
-        Routine::Fused(kernel) => cuda::fused(kernel, target),
-        Routine::Scatter(scatter) => cuda::scatter(scatter, target),
+        Routine::Fused(kernel) => cuda::fused(kernel, target, sizes),
+        Routine::Scatter(scatter) => cuda::scatter(scatter, target, sizes),
         Routine::Matmul(_) => panic!("matrix products have no source"),
     }
 }
@@ -75,6 +75,7 @@ impl Gpu {
             let scalars = case.scalars.iter().zip(&kernel.scalars);
             parameters.extend(scalars.map(|(&number, &dtype)| cuda::scalar_bits(number, dtype)));
         }
+        parameters.extend(&source.sizes);
         Loaded { stream, launches: launches.collect(), memory, parameters }
     }
 }

@@ -9,7 +9,7 @@ mod reference;
 mod typical;
 
 use burn_mesh_ir::{DType, MapOp, ReduceOp};
-use burn_mesh_kernel::cuda::Target;
+use burn_mesh_kernel::cuda::{Sizes, Source, Target};
 use burn_mesh_kernel::{Expr, Template};
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
@@ -83,11 +83,16 @@ fn the_number_of_threads_changes_no_bit() {
     }
 }
 
-/// Cases take turns with a large and a tiny workspace, and with a large and a tiny device.
-fn targeted(cases: impl Iterator<Item = Case>) -> Vec<(Case, Target)> {
+/// Cases take turns with a large and a tiny workspace, with a large and a tiny device, and with fixed and changing sizes.
+fn targeted(cases: impl Iterator<Item = Case>) -> Vec<(Case, Source, Target)> {
     let target =
         |turn: usize| Target { multiprocessors: [132, 132, 1][turn % 3], workspace_bytes: [1 << 20, 4096][turn % 2] };
-    cases.zip((0..).map(target)).collect()
+    let print = |(turn, case): (usize, Case)| {
+        let sizes = if turn % 7 < 3 { Sizes::Changing([2, 64].into()) } else { Sizes::Fixed };
+        let source = gpu::source(&case, &target(turn), &sizes);
+        (case, source, target(turn))
+    };
+    cases.enumerate().map(print).collect()
 }
 
 #[test]
@@ -98,8 +103,8 @@ fn cuda_source_compiles() {
     unsafe { cudarc::nvrtc::sys::nvrtcVersion(&mut major, &mut minor) }.result().unwrap();
     let oldest = if major >= 13 { 75 } else { 70 };
     let cases = targeted(typical().chain(every_op()).chain(scatters()).chain(kernels()));
-    cases.par_iter().enumerate().for_each(|(turn, (case, target))| {
-        let code = gpu::compile(&gpu::source(case, target), if turn % 5 == 0 { oldest } else { 90 });
+    cases.par_iter().enumerate().for_each(|(turn, (case, source, _))| {
+        let code = gpu::compile(source, if turn % 5 == 0 { oldest } else { 90 });
         assert!(code.starts_with(b"\x7fELF"), "{}", case.name);
     });
 }
@@ -107,13 +112,9 @@ fn cuda_source_compiles() {
 #[track_caller]
 fn check_on_gpu(cases: impl Iterator<Item = Case>) {
     let (gpu, cases) = (Gpu::new(), targeted(cases));
-    let compile = |(case, target): &(Case, Target)| {
-        let source = gpu::source(case, target);
-        (gpu::compile(&source, gpu.architecture), source)
-    };
-    let compiled: Vec<_> = cases.par_iter().map(compile).collect();
-    let differences = cases.iter().zip(compiled).filter_map(|((case, target), (code, source))| {
-        let loaded = gpu.load(case, &source, &code, target.workspace_bytes);
+    let compiled: Vec<_> = cases.par_iter().map(|(_, source, _)| gpu::compile(source, gpu.architecture)).collect();
+    let differences = cases.iter().zip(compiled).filter_map(|((case, source, target), code)| {
+        let loaded = gpu.load(case, source, &code, target.workspace_bytes);
         loaded.launch();
         case.difference(&case.on_cpu(), &loaded.read(case))
     });

@@ -252,9 +252,10 @@ impl Stream {
 
     /// # Safety
     /// `parameters` has the host address of each of the kernels' parameters, whose values suit the kernels.
-    pub unsafe fn launch(&self, module: &Module, parameters: &[usize]) -> Result<(), Error> {
+    pub unsafe fn launch(&self, module: &Module, launches: &[Launch], parameters: &[usize]) -> Result<(), Error> {
         let parameters = parameters.as_ptr().cast_mut().cast();
-        module.launches.iter().try_for_each(|&(function, [x, y, z], [bx, by, bz])| {
+        module.entries.iter().zip(launches).try_for_each(|(function, launch)| {
+            let ([x, y, z], [bx, by, bz]) = (launch.grid, launch.block);
             // SAFETY: the module is loaded, and the caller vouches for the parameters, which are copied at once.
             unsafe {
                 call!(cuLaunchKernel(function.0, x, y, z, bx, by, bz, 0, self.raw.0, parameters, ptr::null_mut()))
@@ -297,11 +298,11 @@ impl Drop for Event {
     }
 }
 
-/// Loaded code, and the launches that run it.
+/// Loaded code.
 pub(super) struct Module {
     raw: Raw<sys::CUmodule>,
-    /// Each with its grid and its block.
-    launches: Vec<(Raw<sys::CUfunction>, [u32; 3], [u32; 3])>,
+    /// One for each launch of its source.
+    entries: Vec<Raw<sys::CUfunction>>,
     context: Arc<Context>,
 }
 
@@ -313,13 +314,13 @@ impl Module {
             let mut raw = ptr::null_mut();
             // SAFETY: the caller vouches for the image.
             unsafe { call!(cuModuleLoadData(&mut raw, cubin.as_ptr().cast()))? };
-            let mut module = Self { raw: Raw(raw), launches: Vec::new(), context: context.clone() };
-            for Launch { entry, grid, block } in launches {
+            let mut module = Self { raw: Raw(raw), entries: Vec::new(), context: context.clone() };
+            for Launch { entry, .. } in launches {
                 let entry = CString::new(entry.as_str()).map_err(|error| Error::Compile(error.to_string()))?;
                 let mut function = ptr::null_mut();
                 // SAFETY: the module is loaded. Asking for a function also ends its lazy loading.
                 unsafe { call!(cuModuleGetFunction(&mut function, raw, entry.as_ptr()))? };
-                module.launches.push((Raw(function), *grid, *block));
+                module.entries.push(Raw(function));
             }
             Ok(module)
         })

@@ -1,16 +1,20 @@
 //! One GPU as the calling thread sees it: its memory, and the making of its routines.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use burn_mesh_ir::DType;
-use burn_mesh_kernel::cuda::{self, Source, Target};
+use burn_mesh_kernel::cuda::{self, Launch, Outline, Sizes, Target};
 use burn_mesh_scheduler::{ALIGN, Routine};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::blas::Blas;
-use super::driver::{Context, DeviceMemory, Module};
+use super::convolution::Engine;
+use super::dnn::Dnn;
+use super::driver::{Context, DeviceMemory};
 use super::matmul::Products;
-use super::nvrtc::Nvrtc;
+use super::modules::{Families, Modules, Shared};
 use crate::Error;
 use crate::cache::DiskCache;
 use crate::member::{Chunk, Hardware, Prepared};
@@ -22,8 +26,9 @@ const LEAST_WORKSPACE: usize = 4 << 10;
 const MOST_WORKSPACE: usize = 32 << 20;
 
 pub(super) enum CudaRoutine {
-    Kernels { module: Module, scalars: Vec<DType> },
+    Kernels { module: Shared, launches: Vec<Launch>, scalars: Vec<DType>, sizes: Vec<u64> },
     Matmul(Products),
+    Convolution(Engine),
 }
 
 pub(super) struct Gpu {
@@ -32,10 +37,11 @@ pub(super) struct Gpu {
     /// What each of its members has for plans.
     pub memory: usize,
     pub helpers: Arc<Threads>,
-    architecture: String,
-    nvrtc: &'static Nvrtc,
-    cubins: Arc<DiskCache>,
+    families: Mutex<Families>,
+    modules: Modules,
+    compiled: AtomicU64,
     blas: Arc<Blas>,
+    dnn: Arc<Dnn>,
 }
 
 impl Gpu {
@@ -46,8 +52,8 @@ impl Gpu {
         helpers: Arc<Threads>,
         cubins: Arc<DiskCache>,
     ) -> Result<Self, Error> {
-        let nvrtc = Nvrtc::get()?;
         let context = Context::new(ordinal)?;
+        let modules = Modules::new(&context, cubins)?;
         let blas = Blas::new(&context)?;
         let free = context.free_bytes()?;
         let cap = memory_cap.unwrap_or((free - HEADROOM.min(free / 8)) / members);
@@ -56,21 +62,24 @@ impl Gpu {
             Error::Members(format!("a member of cuda:{ordinal} needs at least {LEAST_WORKSPACE} bytes, not {cap}"))
         })?;
         let target = Target { multiprocessors: context.multiprocessors()?, workspace_bytes };
-        Ok(Self { architecture: context.architecture()?, context, target, memory, helpers, nvrtc, cubins, blas })
+        let (dnn, (families, compiled)) = (Dnn::new(&context), Default::default());
+        Ok(Self { context, target, memory, helpers, families, modules, compiled, blas, dnn })
     }
 
-    fn routine(&self, routine: &Routine) -> Result<CudaRoutine, Error> {
-        let (Source { text, launches }, scalars) = match routine {
-            Routine::Fused(kernel) => (cuda::fused(kernel, &self.target), kernel.scalars.clone()),
-            Routine::Scatter(scatter) => (cuda::scatter(scatter, &self.target), Vec::new()),
-            Routine::Matmul(matmul) => {
-                return Products::new(&self.blas, matmul, self.target.workspace_bytes).map(CudaRoutine::Matmul);
+    fn routine(&self, routine: &Routine, sizes: &Sizes) -> Result<CudaRoutine, Error> {
+        let workspace_bytes = self.target.workspace_bytes;
+        let (source, scalars) = match routine {
+            Routine::Fused(kernel) => (cuda::fused(kernel, &self.target, sizes), kernel.scalars.clone()),
+            Routine::Scatter(scatter) => (cuda::scatter(scatter, &self.target, sizes), Vec::new()),
+            Routine::Matmul(it) => return Products::new(&self.blas, it, workspace_bytes).map(CudaRoutine::Matmul),
+            Routine::Convolution(it) => {
+                return Engine::new(&self.dnn, it, workspace_bytes).map(CudaRoutine::Convolution);
             }
         };
-        let key = [&*text, &self.architecture, &self.nvrtc.version()?];
-        let cubin = self.cubins.get(&key, || self.nvrtc.compile(&text, &self.architecture))?;
-        // SAFETY: the cache gives only what NVRTC made, whole.
-        Ok(CudaRoutine::Kernels { module: unsafe { Module::new(&self.context, &cubin, &launches)? }, scalars })
+        let (module, is_new) = self.modules.get(&source);
+        module.wait().as_ref().map_err(Clone::clone)?;
+        self.compiled.fetch_add(is_new.into(), Ordering::Relaxed);
+        Ok(CudaRoutine::Kernels { module, launches: source.launches, scalars, sizes: source.sizes })
     }
 }
 
@@ -84,8 +93,18 @@ impl Hardware for Gpu {
     }
 
     fn prepare(&self, routines: &[&Routine]) -> Result<Vec<Prepared>, Error> {
-        let prepare = |routine: &&Routine| Ok(Arc::new(self.routine(routine)?) as Prepared);
-        self.helpers.pool.install(|| routines.par_iter().with_max_len(1).map(prepare).collect())
+        let outline = |routine: &&Routine| match routine {
+            Routine::Fused(kernel) => Some(Outline::of_kernel(kernel)),
+            Routine::Scatter(scatter) => Some(Outline::of_scatter(scatter)),
+            Routine::Matmul(_) | Routine::Convolution(_) => None,
+        };
+        let sizes = self.families.lock().meet(&routines.iter().map(outline).collect::<Vec<_>>());
+        let prepare = |(routine, sizes): (&&Routine, &Sizes)| Ok(Arc::new(self.routine(routine, sizes)?) as Prepared);
+        self.helpers.pool.install(|| routines.par_iter().zip(&sizes).with_max_len(1).map(prepare).collect())
+    }
+
+    fn kernels_compiled(&self) -> u64 {
+        self.compiled.load(Ordering::Relaxed)
     }
 }
 

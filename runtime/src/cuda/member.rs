@@ -58,17 +58,21 @@ impl CudaMember {
     ) -> Result<(), Error> {
         let workspace = self.workspace.address();
         match downcast(routine)? {
-            CudaRoutine::Kernels { module, scalars } => {
+            CudaRoutine::Kernels { module, launches, scalars, sizes } => {
                 self.values.clear();
                 self.values.extend(addresses.iter().chain([&workspace]));
                 self.values.extend(numbers.iter().zip(scalars).map(|(&number, &dtype)| scalar_bits(number, dtype)));
+                self.values.extend(sizes);
+                let module = module.wait().as_ref().map_err(Clone::clone)?;
                 self.parameters.clear();
                 self.parameters.extend(self.values.iter().map(|value| std::ptr::from_ref(value) as usize));
                 // SAFETY: this is the order of every kernel's parameters, and the caller vouches for the addresses.
-                unsafe { self.stream(stream).launch(module, &self.parameters) }
+                unsafe { self.stream(stream).launch(module, launches, &self.parameters) }
             }
             // SAFETY: the caller vouches for the addresses, and products run on the compute stream alone.
             CudaRoutine::Matmul(products) => unsafe { products.launch(self.stream(stream), addresses, workspace) },
+            // SAFETY: as for products.
+            CudaRoutine::Convolution(engine) => unsafe { engine.launch(self.stream(stream), addresses, workspace) },
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Members on NVIDIA GPUs. Every library is loaded at run time, so one build serves CUDA 12 and 13.
 
 mod blas;
+mod convolution;
+mod dnn;
 mod driver;
 mod gpu;
 mod library;
 mod matmul;
 mod member;
+mod modules;
 mod network;
 mod nvrtc;
 mod staging;

@@ -154,7 +154,7 @@ fn repeating_steps_neither_compile_nor_allocate(devices: &[Device]) {
     }
     expected.launches += 200 * 2 * devices.len() as u64;
     assert_eq!(counters.snapshot(), expected);
-    assert_eq!(expected.kernels_compiled, 1);
+    assert_eq!(expected.kernels_compiled, u64::from(devices[0] != Device::Cpu));
     let workspace = (64 << 10) - runtime.members()[0].memory as u64;
     assert_eq!(expected.peak_bytes, vec![3 * 12_032 + workspace; devices.len()]);
 }

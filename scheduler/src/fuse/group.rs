@@ -43,7 +43,7 @@ pub fn group(fuser: &Fuser) -> Vec<Group> {
                 state.groups[group].position = state.tick();
                 group
             }
-            Op::Dot(_) | Op::Concat(_) | Op::Update(_) | Op::Scatter(..) => state.open(None),
+            Op::Dot(_) | Op::Conv(_) | Op::Concat(_) | Op::Update(_) | Op::Scatter(..) => state.open(None),
             _ => state.join(id, leaves).unwrap_or_else(|| state.open(Some(Domain::of(graph, id)))),
         };
         state.groups[group].members.push(id);

@@ -10,7 +10,7 @@ mod view;
 use std::collections::BTreeMap;
 
 use burn_mesh_ir::{Axes, CollectiveKind, Graph, NodeId, Op, Span, Type};
-use burn_mesh_kernel::{Matmul, Scatter};
+use burn_mesh_kernel::{Convolution, Matmul, Scatter};
 use rustc_hash::FxHashSet;
 
 use crate::{Argument, Routine};
@@ -161,6 +161,17 @@ impl Fuser {
             Op::Dot(_) => {
                 let matmul = Matmul { tf32: self.tf32, ..self.settled.matmuls[&id].clone() };
                 vec![call(Routine::Matmul(matmul), [operand(id, 0), operand(id, 1), target(id)])]
+            }
+            Op::Conv(conv) => {
+                let places = [operand(id, 0), operand(id, 1), target(id)];
+                let convolution = Convolution {
+                    conv: (**conv).clone(),
+                    shapes: [node.inputs[0], node.inputs[1], id].map(|x| graph[x].ty.shape.clone()),
+                    dtype: node.ty.dtype,
+                    tf32: self.tf32,
+                    align: places.map(|place| alignment(place.offset, 16)),
+                };
+                vec![call(Routine::Convolution(convolution), places)]
             }
             Op::Concat(dim) => {
                 let mut spans = origin;

@@ -22,6 +22,10 @@ pub fn settle(graph: &Graph) -> Settled {
     let mut new = Settled::default();
     let outputs = rebuild(graph, |_, node| match &node.op {
         Op::Dot(einsum) => new.dot(einsum, &node),
+        Op::Conv(_) => {
+            let operands = [0, 1].map(|position| (position, new.contiguous(node.inputs[position])));
+            new.add(node, operands)
+        }
         Op::Gather(_) => {
             let source = new.strided(node.inputs[0]);
             new.add(node, [(0, source)])

@@ -69,7 +69,7 @@ impl Analysis {
         let is_constant = |id| matches!(graph[graph.under_views(id)].op, Op::Const(_) | Op::Scalar(_) | Op::Iota);
         let mut analysis = Self {
             rules: graph.ids().map(|id| Rule::of(&graph, id)).collect(),
-            is_computed: graph.descendants(|_, node| matches!(node.op, Op::Dot(_) | Op::Gather(_))),
+            is_computed: graph.descendants(|_, node| node.op.is_product() || matches!(node.op, Op::Gather(_))),
             costs_nothing: graph.ids().map(is_constant).collect(),
             roles: Vec::new(),
             is_activation: Vec::new(),
@@ -98,7 +98,7 @@ impl Analysis {
             graph.descendants(|_, node| matches!(node.op, Op::Input(_) | Op::Map(MapOp::Uniform | MapOp::Normal)));
         for (user, node) in graph.iter() {
             for (position, &operand) in node.inputs.iter().enumerate() {
-                let is_matrix = matches!((&node.op, position), (Op::Dot(_), _) | (Op::Gather(_), 0));
+                let is_matrix = node.op.is_product() || matches!((&node.op, position), (Op::Gather(_), 0));
                 let is_batched = self.batch[user.index()].is_some();
                 if self.batch[operand.index()].is_some() || !is_batched && !is_matrix {
                     continue;
@@ -184,8 +184,8 @@ impl Analysis {
         let bytes =
             |test: &dyn Fn(NodeId) -> bool| graph.ids().filter(|&id| test(id)).map(|id| graph[id].ty.bytes()).sum();
         let flops = |node: &Node| {
-            let Op::Dot(einsum) = &node.op else { return None };
-            Some(einsum.flops(&graph[node.inputs[0]].ty.shape, &graph[node.inputs[1]].ty.shape))
+            let &[lhs, rhs] = &node.inputs[..] else { return None };
+            Some(node.op.flops([&graph[lhs].ty.shape, &graph[rhs].ty.shape, &node.ty.shape]))
         };
         Totals {
             weights: bytes(&|id| self.is_first_weight(id)),
@@ -195,7 +195,7 @@ impl Analysis {
     }
 
     pub fn is_product(&self, id: NodeId) -> bool {
-        matches!(self.graph[id].op, Op::Dot(_))
+        self.graph[id].op.is_product()
     }
 
     pub fn has_products(&self) -> bool {

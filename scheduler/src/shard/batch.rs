@@ -26,7 +26,7 @@ pub fn batch_cuts(analysis: &Analysis, parts: usize) -> Vec<Option<Cut>> {
     // Recurrent state carries the batch too, so state only counts against a class.
     found.sort_by_cached_key(|class| {
         let is_state = |id: NodeId| matches!(graph[id].op, Op::Input(slot) if analysis.is_state[slot as usize]);
-        let products = class.iter().filter(|(id, _)| matches!(graph[*id].op, Op::Dot(_))).count();
+        let products = class.iter().filter(|(id, _)| graph[*id].op.is_product()).count();
         (Reverse(products), class.iter().any(|(id, _)| is_state(*id)), Reverse(class.len()))
     });
     let mut cuts = vec![None; graph.nodes.len()];
@@ -49,7 +49,7 @@ fn seeds(analysis: &Analysis) -> Vec<(NodeId, Cut, bool)> {
         let (priority, split) = match (&node.op, analysis.input(id).and_then(|input| input.home.as_ref())) {
             (_, Some(home)) => (0, if let Role::Batch(split) = home.role { Some(split) } else { None }),
             (Op::Input(_), None) => (1, leading()),
-            (Op::Dot(_), _) => (2, leading()),
+            (op, _) if op.is_product() => (2, leading()),
             _ => continue,
         };
         let cut = split.and_then(|split| analysis.rules[id.index()].cut_for(Slot::Result, &split));
@@ -67,7 +67,7 @@ fn is_rows(analysis: &Analysis, class: &Class) -> bool {
     let is_in = |id: &NodeId, cut, position| {
         analysis.rules[id.index()].split_for(Slot::Operand(position), cut, Axes::default()).is_some()
     };
-    match class.iter().find(|(id, _)| matches!(op(id), Op::Dot(_))) {
+    match class.iter().find(|(id, _)| op(id).is_product()) {
         Some((id, cut)) => is_free(id, cut) && is_in(id, cut, 0),
         None => class.iter().any(|(id, cut)| match op(id) {
             Op::Gather(_) => is_in(id, cut, 1),

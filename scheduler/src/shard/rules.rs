@@ -13,7 +13,7 @@ use crate::localize::localize;
 use crate::order::order;
 use crate::{Input, Layout};
 
-const KINDS: usize = 12;
+const KINDS: usize = 13;
 
 /// Makes the choices of one case.
 struct Dice(std::vec::IntoIter<Index>);
@@ -111,6 +111,19 @@ fn one_op(kind: usize, dice: &mut Dice) -> (Graph, usize) {
         9 => {
             let index = input(&mut graph, DType::I32, &index);
             graph.gather(x, dim, index)
+        }
+        12 => {
+            let [batch, groups, inputs, outputs, taps, stride, dilation] = [(); 7].map(|()| dice.pick(&[1, 2, 3, 4]));
+            let window = Window { stride, padding: dice.below(3), dilation };
+            let places = window.reach(taps) + dice.below(4);
+            let result = dice.pick(&[ConvPart::Input, ConvPart::Weight, ConvPart::Output]);
+            let conv = Conv { result, windows: [window][..].into() };
+            let mut shapes = [[0; 3]; 3];
+            let [x, w, y] = conv.parts([0, 1, 2]);
+            (shapes[x], shapes[w]) = ([batch, places, groups * inputs], [groups * outputs, taps, inputs]);
+            shapes[y] = [batch, window.outputs(places, taps).expect("the taps fit"), groups * outputs];
+            let operands = [0, 1].map(|slot| input(&mut graph, DType::F64, &shapes[slot]));
+            graph.op(Op::Conv(conv.into()), &operands, DType::F64, &shapes[2])
         }
         _ => {
             let operands = [x, input(&mut graph, DType::I32, &index), input(&mut graph, DType::F64, &other)];

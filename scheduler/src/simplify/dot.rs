@@ -10,9 +10,6 @@ const FEW_TERMS: usize = 4;
 impl Simplifier {
     pub(super) fn rewrite_dot(&mut self, einsum: &Einsum, node: &Node) -> Option<NodeId> {
         let (lhs, rhs, dtype) = (node.inputs[0], node.inputs[1], node.ty.dtype);
-        if self.graph[lhs].ty.elements() == 0 || self.graph[rhs].ty.elements() == 0 {
-            return Some(self.zeros(dtype, &node.ty.shape));
-        }
         if let Some((x, labels)) = self.relabelled(lhs, &einsum.lhs) {
             return Some(self.dot(Einsum { lhs: labels, ..einsum.clone() }, x, rhs, dtype));
         }

@@ -1,5 +1,6 @@
 //! Rewrites that make a graph smaller or easier to fuse. Each keeps the value, up to the order of sums.
 
+mod channels;
 mod dot;
 mod index;
 mod map;
@@ -41,6 +42,8 @@ pub struct Simplifier {
     interned: Option<FxHashMap<Node, NodeId>>,
     /// Nodes with several users: folding one into a user would compute it twice.
     shared: Vec<bool>,
+    /// Nodes that are mapped from a convolution's result.
+    convolved: Vec<bool>,
     keeps_products: bool,
 }
 
@@ -54,6 +57,7 @@ impl Builder for Simplifier {
         }
         let id = self.graph.add(node.clone());
         self.shared.push(false);
+        self.convolved.push(self.is_convolved(&node));
         self.interned.as_mut().map(|interned| interned.insert(node, id));
         id
     }
@@ -75,11 +79,16 @@ impl Simplifier {
             return Some(self.zeros(node.ty.dtype, &node.ty.shape));
         }
         match &node.op {
-            Op::Map(op) => self.rewrite_map(*op, node),
+            Op::Map(op) => self.rewrite_map(*op, node).or_else(|| self.sink_permutation(node)),
             Op::Reshape | Op::Permute(_) | Op::Broadcast | Op::Slice(_) => self.rewrite_view(node),
-            Op::Reduce(op, dims) => self.rewrite_reduce(*op, dims, node),
+            Op::Reduce(op, dims) => {
+                self.rewrite_reduce(*op, dims, node).or_else(|| self.reduce_convolved(*op, dims, node))
+            }
+            op if op.is_product() && node.inputs.iter().any(|&x| self.graph[x].ty.elements() == 0) => {
+                Some(self.zeros(node.ty.dtype, &node.ty.shape))
+            }
             Op::Dot(einsum) => self.rewrite_dot(einsum, node),
-            Op::Concat(dim) => self.rewrite_concat(*dim, node),
+            Op::Concat(dim) => self.rewrite_concat(*dim, node).or_else(|| self.sink_permutation(node)),
             Op::Update(spans) => self.rewrite_update(spans, node),
             Op::Gather(dim) => self.rewrite_gather(*dim, node),
             Op::Scatter(dim, op) => self.rewrite_scatter(*dim, *op, node),
