@@ -18,6 +18,7 @@ mod data;
 mod engine;
 mod entrance;
 mod error;
+mod host;
 mod lower;
 mod mesh;
 mod pin;

@@ -104,7 +104,7 @@ impl Mesh {
         Stats {
             compilations: self.planned.count.load(Ordering::Relaxed) + counted.kernels_compiled,
             launches: counted.launches,
-            host_fallbacks: 0,
+            host_fallbacks: self.entrance.client.host_fallbacks().load(Ordering::Relaxed),
             collective_bytes: counted.collective_bytes,
             peak_bytes: counted.peak_bytes,
             predicted_peak_bytes: self.planned.peak.load(Ordering::Relaxed),

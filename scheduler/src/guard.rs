@@ -9,6 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Input;
 use crate::rebuild::rebuild;
 
+/// How many ops back the range of an index is followed.
+const PROOF_DEPTH: usize = 4;
+
 /// An index that was out of range, decoded from the fault word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -109,17 +112,36 @@ fn under_reshapes(graph: &Graph, id: NodeId) -> NodeId {
     if graph[id].op == Op::Reshape { under_reshapes(graph, graph[id].inputs[0]) } else { id }
 }
 
-/// Whether every element is known to lie in `0..size`, as the position of a maximum is.
+/// Whether every element is known to lie in `0..size`, as a clamped index or the position of a maximum is.
 fn is_below(graph: &Graph, id: NodeId, size: usize) -> bool {
+    let (least, most) = bounds(graph, id, PROOF_DEPTH);
+    graph[id].ty.elements() == 0 || 0 <= least && most < size as i128
+}
+
+/// Integers that no element lies beyond, from what is at most `depth` ops away.
+fn bounds(graph: &Graph, id: NodeId, depth: usize) -> (i128, i128) {
     let node = &graph[graph.under_views(id)];
-    let is_plain = |id: &NodeId| graph[graph.under_views(*id)].inputs.is_empty() && is_below(graph, *id, size);
-    match node.op {
-        Op::Iota => node.ty.elements() <= size && node.ty.dtype.size() >= 4,
-        Op::Const(value) => (0..size as i64).contains(&value.as_i64()),
-        Op::Map(MapOp::Select) => node.inputs[1..].iter().all(is_plain),
-        Op::Reduce(ReduceOp::Min, _) => {
-            graph[node.inputs[0]].ty.elements() > 0 && is_below(graph, node.inputs[0], size)
-        }
-        _ => graph[id].ty.elements() == 0,
-    }
+    let exact = |value: Number| match node.ty.dtype {
+        DType::U64 => i128::from(value.as_i64() as u64),
+        _ => i128::from(value.as_i64()),
+    };
+    let of_type = (exact(node.ty.dtype.bounds().0), exact(node.ty.dtype.bounds().1));
+    let operand = |position: usize| bounds(graph, node.inputs[position], depth - 1);
+    let pair = |first: usize, low: fn(i128, i128) -> i128, high: fn(i128, i128) -> i128| {
+        let (a, b) = (operand(first), operand(first + 1));
+        (low(a.0, b.0), high(a.1, b.1))
+    };
+    let (least, most) = match node.op {
+        Op::Iota => (0, node.ty.elements() as i128 - 1),
+        Op::Const(value) => (exact(value), exact(value)),
+        _ if depth == 0 => of_type,
+        Op::Map(MapOp::Max) => pair(0, i128::max, i128::max),
+        Op::Map(MapOp::Min) => pair(0, i128::min, i128::min),
+        Op::Map(MapOp::Select) => pair(1, i128::min, i128::max),
+        Op::Map(MapOp::Cast) if !graph[node.inputs[0]].ty.dtype.is_float() => operand(0),
+        Op::Reduce(ReduceOp::Min | ReduceOp::Max, _) if graph[node.inputs[0]].ty.elements() > 0 => operand(0),
+        _ => of_type,
+    };
+    // What does not fit the type wraps.
+    if of_type.0 <= least && most <= of_type.1 { (least, most) } else { of_type }
 }

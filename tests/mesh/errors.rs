@@ -2,8 +2,7 @@
 
 use burn::prelude::*;
 use burn::tensor::Distribution;
-use burn::tensor::module::conv2d;
-use burn::tensor::ops::ConvOptions;
+use burn::tensor::ops::{GridSampleOptions, InterpolateMode};
 use burn_mesh_examples::batch::Batch;
 use burn_mesh_examples::presets::GPT_TINY;
 use burn_mesh_tests::check::{assert_fails, assert_usable};
@@ -22,10 +21,11 @@ scenarios!(CPUS:
 fn an_op_that_is_not_covered_is_named(layout: Layout) {
     let mesh = layout.open();
     let device = mesh.device();
-    let (image, filter) = (Tensor::ones([2, 1, 4, 4], &device), Tensor::ones([1, 1, 3, 3], &device));
-    let output = conv2d(image, filter, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1)).cumsum(2);
+    let (image, grid) = (Tensor::<4>::ones([2, 1, 4, 4], &device), Tensor::ones([2, 3, 3, 2], &device));
+    // flex has no such mode either.
+    let output = image.grid_sample_2d(grid, GridSampleOptions::new(InterpolateMode::Bicubic));
     // The error reaches the read through the ops that follow.
-    assert_fails((output + 1.0).sum().try_into_data(), &["cum_sum"]);
+    assert_fails((output + 1.0).sum().try_into_data(), &["grid_sample_2d", "bicubic"]);
     assert_usable(&device);
 }
 

@@ -12,6 +12,7 @@ mod inference;
 mod learner;
 mod lifetime;
 mod memory;
+mod ops;
 mod pins;
 mod plans;
 mod precision;

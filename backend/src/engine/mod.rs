@@ -119,6 +119,11 @@ impl Engine {
         });
     }
 
+    /// Makes tensors that carry `error` to whoever reads them.
+    pub fn fail(&mut self, tensors: &[&TensorIr], error: Error, thread: u64) {
+        self.record(&String::new, &[], tensors, thread, |_| Err(error));
+    }
+
     /// Traces one op. If it cannot be traced, its outputs carry the error to whoever reads them.
     fn record(
         &mut self,

@@ -1,6 +1,7 @@
 //! The way into stock Burn. `Device` is a closed enum, so the mesh is a router backend that Burn's own
 //! remote server hosts on the loopback interface. Nothing outside this module knows that.
 
+mod relay;
 mod tuning;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -40,7 +41,8 @@ impl Entrance {
         }
         tuning::raise_flush_threshold();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(link)?;
-        let address = listener.local_addr().map_err(link)?;
+        let inner = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(link)?;
+        let (address, behind) = (listener.local_addr().map_err(link)?, inner.local_addr().map_err(link)?);
         let token: String = (0..4)
             .map(|_| getrandom::u64().map(|word| format!("{word:016x}")))
             .collect::<Result<_, _>>()
@@ -52,13 +54,18 @@ impl Entrance {
         let client = {
             let mut clients = CLIENTS.lock();
             let index = u16::try_from(clients.len()).map_err(|_| link("a process can open 65,536 meshes at most"))?;
-            let shared =
-                Shared { device: MeshDevice(index), engine: Mutex::new(Some(engine)), threads: Mutex::new(None) };
+            let shared = Shared {
+                device: MeshDevice(index),
+                engine: Mutex::new(Some(engine)),
+                threads: Mutex::new(None),
+                host_fallbacks: AtomicU64::new(0),
+            };
             clients.push(Client(Arc::new(shared)));
             clients[index as usize].clone()
         };
         let server = custom::with_handler(BackendServer::<Backend>::new([client.device()]), &client);
-        threads.spawn(server.with_authorizer(authorizer).serve_async(WebSocketTransport::from_listener(listener)));
+        threads.spawn(server.with_authorizer(authorizer).serve_async(WebSocketTransport::from_listener(inner)));
+        threads.spawn(relay::serve(listener, behind));
         *client.0.threads.lock() = Some(threads);
         let host = RemoteHost::websocket(&format!("ws://{address}")).with_credential(token.as_str());
         let device =
@@ -98,6 +105,7 @@ struct Shared {
     device: MeshDevice,
     engine: Mutex<Option<Engine>>,
     threads: Mutex<Option<tokio::runtime::Runtime>>,
+    host_fallbacks: AtomicU64,
 }
 
 impl Client {
@@ -116,6 +124,10 @@ impl Client {
             });
             outcome.unwrap_or_else(|error| engine.defer(error));
         }
+    }
+
+    pub fn host_fallbacks(&self) -> &AtomicU64 {
+        &self.0.host_fallbacks
     }
 
     fn close(&self) {

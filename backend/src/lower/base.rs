@@ -10,10 +10,10 @@ use super::Lowering;
 use crate::data;
 
 impl Lowering<'_> {
-    pub(super) fn base(&mut self, op: &BaseOperationIr) -> Option<NodeId> {
+    pub(super) fn base(&mut self, op: &BaseOperationIr) -> NodeId {
         use BaseOperationIr::*;
         let (dtype, shape) = (self.out().dtype, &self.out().shape);
-        Some(match op {
+        match op {
             Reshape(op) => self.reshape(self.get(&op.input), shape),
             Permute(op) => self.permute(self.get(&op.input), op.axes.iter().copied()),
             SwapDims(op) => {
@@ -68,7 +68,7 @@ impl Lowering<'_> {
             Equal(op) => self.binary(MapOp::Eq, op),
             NotEqual(op) => self.binary(MapOp::Ne, op),
             EqualElem(of) | NotEqualElem(of) => {
-                let operands = self.compared(of);
+                let operands = self.with_scalar(of);
                 self.map(if matches!(op, EqualElem(_)) { MapOp::Eq } else { MapOp::Ne }, &operands)
             }
             All(of) | Any(of) => {
@@ -82,8 +82,10 @@ impl Lowering<'_> {
             Cast(op) => self.get(&op.input),
             Empty(_) | Zeros(_) => self.full(Number::Int(0), dtype, shape),
             Ones(_) => self.full(Number::Int(1), dtype, shape),
-            Unfold(_) | ScatterNd(_) | GatherNd(_) => return None,
-        })
+            Unfold(op) => self.unfold(op),
+            GatherNd(op) => self.gather_nd(op),
+            ScatterNd(op) => self.scatter_nd(op),
+        }
     }
 
     /// `x` with leading extents of 1 up to `rank`.
@@ -121,7 +123,13 @@ impl Lowering<'_> {
             IndexingUpdateOp::Max => Some(ReduceOp::Max),
         };
         let dtype = if combine.is_some() { self.dtype(base).accumulator() } else { self.dtype(base) };
-        let operands = [self.cast(base, dtype), index, self.cast(values, dtype)];
+        let mut values = self.cast(values, dtype);
+        // In `flex` a NaN never wins its place, though one that has it keeps it.
+        if let Some(op @ (ReduceOp::Min | ReduceOp::Max)) = combine.filter(|_| dtype.is_float()) {
+            let is_number = self.map(MapOp::Eq, &[values, values]);
+            values = self.only(is_number, values, op.identity(dtype));
+        }
+        let operands = [self.cast(base, dtype), index, values];
         self.op(Op::Scatter(dim, combine), &operands, dtype, &self.shape(base))
     }
 }

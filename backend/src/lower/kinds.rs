@@ -4,11 +4,12 @@ use burn_ir::{BoolOperationIr, FloatOperationIr, IntOperationIr};
 use burn_mesh_ir::{Builder, MapOp, NodeId};
 
 use super::Lowering;
+use crate::Error;
 
 impl Lowering<'_> {
-    pub(super) fn float(&mut self, op: &FloatOperationIr) -> Option<NodeId> {
+    pub(super) fn float(&mut self, op: &FloatOperationIr) -> Result<NodeId, Error> {
         use FloatOperationIr::*;
-        Some(match op {
+        Ok(match op {
             Exp(op) => self.unary(MapOp::Exp, op),
             Log(op) => self.unary(MapOp::Log, op),
             Log1p(op) => self.unary(MapOp::Log1p, op),
@@ -32,7 +33,7 @@ impl Lowering<'_> {
             Trunc(op) => self.unary(MapOp::Trunc, op),
             ArcTan2(op) => self.binary(MapOp::Atan2, op),
             Powf(op) => self.binary(MapOp::Pow, op),
-            PowfScalar(op) => self.power(op)?,
+            PowfScalar(op) => self.power(op),
             Recip(op) => self.reciprocal(self.get(&op.input)),
             IsNan(op) => self.map(MapOp::Ne, &[self.get(&op.input); 2]),
             IsInf(op) => {
@@ -42,7 +43,10 @@ impl Lowering<'_> {
             IntoInt(op) => self.get(&op.input),
             Matmul(op) => self.matmul(self.get(&op.lhs), self.get(&op.rhs)),
             Random(op) => self.random(op.distribution),
-            Cross(_) | Quantize(_) | Dequantize(_) | GridSample2d(_) | Hypot(_) => return None,
+            Cross(op) => self.cross(op),
+            Hypot(op) => self.hypot(op),
+            GridSample2d(op) => self.grid_sample(op)?,
+            Quantize(_) | Dequantize(_) => return Err(Error::Unsupported("quantized tensors".into())),
         })
     }
 
@@ -54,13 +58,17 @@ impl Lowering<'_> {
             BitwiseAnd(op) => self.binary(MapOp::And, op),
             BitwiseOr(op) => self.binary(MapOp::Or, op),
             BitwiseXor(op) => self.binary(MapOp::Xor, op),
-            BitwiseLeftShift(op) => self.binary(MapOp::Shl, op),
-            BitwiseRightShift(op) => self.binary(MapOp::Shr, op),
+            BitwiseLeftShift(of) | BitwiseRightShift(of) => {
+                let operands = self.pair(of);
+                self.shift(if matches!(op, BitwiseLeftShift(_)) { MapOp::Shl } else { MapOp::Shr }, operands)
+            }
             BitwiseAndScalar(op) => self.arithmetic(MapOp::And, op),
             BitwiseOrScalar(op) => self.arithmetic(MapOp::Or, op),
             BitwiseXorScalar(op) => self.arithmetic(MapOp::Xor, op),
-            BitwiseLeftShiftScalar(op) => self.arithmetic(MapOp::Shl, op),
-            BitwiseRightShiftScalar(op) => self.arithmetic(MapOp::Shr, op),
+            BitwiseLeftShiftScalar(of) | BitwiseRightShiftScalar(of) => {
+                let operands = self.with_scalar(of);
+                self.shift(if matches!(op, BitwiseLeftShiftScalar(_)) { MapOp::Shl } else { MapOp::Shr }, operands)
+            }
             Matmul(op) => self.matmul(self.get(&op.lhs), self.get(&op.rhs)),
         }
     }
@@ -74,6 +82,12 @@ impl Lowering<'_> {
             Or(op) => self.binary(MapOp::Or, op),
             Xor(op) => self.binary(MapOp::Xor, op),
         }
+    }
+
+    /// The count is taken modulo the width of the type.
+    fn shift(&mut self, op: MapOp, [x, count]: [NodeId; 2]) -> NodeId {
+        let count = self.by(MapOp::And, count, 8 * self.dtype(x).size() - 1);
+        self.map(op, &[x, count])
     }
 
     pub(super) fn reciprocal(&mut self, x: NodeId) -> NodeId {

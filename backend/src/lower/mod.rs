@@ -3,18 +3,31 @@
 mod activation;
 mod base;
 mod conv;
+mod deform;
+mod fft;
+mod indexing;
 mod kinds;
 mod module;
 mod numeric;
+mod places;
+mod pool;
+mod power;
 mod random;
+mod resize;
+mod sample;
+mod scan;
+mod sort;
+mod taps;
+mod window;
 
-use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr};
+use burn_ir::{DistributedOperationIr, OperationIr, ScalarIr, TensorId, TensorIr};
 use burn_mesh_ir::{Builder, MapOp, Node, NodeId, Number, Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::trace::{Trace, Value};
 use crate::{Error, data};
+pub use fft::CUSTOM_OPS;
 pub use random::Keys;
 
 pub type Results = SmallVec<[NodeId; 2]>;
@@ -49,18 +62,27 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(&mut self, op: &OperationIr) -> Result<Results, Error> {
-        let one = |result: Option<NodeId>| result.map(|result| smallvec![result]);
-        let results: Option<Results> = match op {
-            OperationIr::BaseFloat(op) | OperationIr::BaseInt(op) | OperationIr::BaseBool(op) => one(self.base(op)),
-            OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) => self.numeric(op),
-            OperationIr::Float(_, op) => one(self.float(op)),
-            OperationIr::Int(op) => one(Some(self.int(op))),
-            OperationIr::Bool(op) => one(Some(self.bool(op))),
-            OperationIr::Module(op) => one(self.module(op)),
-            OperationIr::Activation(op) => one(Some(self.activation(op))),
-            OperationIr::Init(_) | OperationIr::Drop(_) | OperationIr::Custom(_) | OperationIr::Distributed(_) => None,
+        // So no op has to think of an empty result.
+        if self.types.iter().all(|ty| ty.elements() == 0) {
+            return Ok(self.types.iter().map(|ty| self.full(Number::Int(0), ty.dtype, &ty.shape)).collect());
+        }
+        let results: Results = match op {
+            OperationIr::BaseFloat(op) | OperationIr::BaseInt(op) | OperationIr::BaseBool(op) => {
+                smallvec![self.base(op)]
+            }
+            OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) => self.numeric(op)?,
+            OperationIr::Float(_, op) => smallvec![self.float(op)?],
+            OperationIr::Int(op) => smallvec![self.int(op)],
+            OperationIr::Bool(op) => smallvec![self.bool(op)],
+            OperationIr::Module(op) => self.module(op)?,
+            OperationIr::Activation(op) => smallvec![self.activation(op)],
+            OperationIr::Custom(op) => self.custom(op)?,
+            // To Burn a mesh is one device, and a server hosts no other.
+            OperationIr::Distributed(DistributedOperationIr::AllReduce(op)) => smallvec![self.get(&op.tensor)],
+            OperationIr::Distributed(DistributedOperationIr::SyncCollective)
+            | OperationIr::Init(_)
+            | OperationIr::Drop(_) => smallvec![],
         };
-        let results = results.ok_or_else(|| Error::Unsupported(format!("the op {}", name(op))))?;
         // Each op works in the type that suits it, and ends in the one that Burn expects.
         Ok(results.into_iter().zip(self.types).map(|(result, ty)| self.cast(result, ty.dtype)).collect())
     }
@@ -81,7 +103,10 @@ impl<'a> Lowering<'a> {
 
     /// The tensor, in `f32` if it is of a narrower float type.
     fn wide(&mut self, tensor: &TensorIr) -> NodeId {
-        let x = self.get(tensor);
+        self.widen(self.get(tensor))
+    }
+
+    fn widen(&mut self, x: NodeId) -> NodeId {
         self.cast(x, self.dtype(x).accumulator())
     }
 
@@ -119,13 +144,13 @@ impl<'a> Lowering<'a> {
         [lhs, self.cast(rhs, self.dtype(lhs))]
     }
 
-    /// A tensor and a scalar that is compared with it.
-    fn compared(&mut self, op: &burn_ir::ScalarOpIr) -> [NodeId; 2] {
+    /// A tensor, and a scalar in its type.
+    fn with_scalar(&mut self, op: &burn_ir::ScalarOpIr) -> [NodeId; 2] {
         let lhs = self.get(&op.lhs);
         [lhs, self.scalar(data::number(op.rhs), lhs)]
     }
 
-    /// A tensor and a scalar for arithmetic, which does not round the scalar to a narrow float.
+    /// A tensor and a scalar for an activation, which does not round the scalar to a narrow float.
     fn widened(&mut self, tensor: &TensorIr, scalar: ScalarIr) -> [NodeId; 2] {
         let lhs = self.wide(tensor);
         [lhs, self.scalar(data::number(scalar), lhs)]
@@ -141,13 +166,20 @@ impl<'a> Lowering<'a> {
     }
 
     fn arithmetic(&mut self, op: MapOp, of: &burn_ir::ScalarOpIr) -> NodeId {
-        let operands = self.widened(&of.lhs, of.rhs);
+        let operands = self.with_scalar(of);
         self.map(op, &operands)
     }
 }
 
+fn invalid(op: &str, why: String) -> Error {
+    Error::Invalid { op: op.into(), why }
+}
+
 /// The op's name as Burn's functions spell it, such as `conv2d`.
 pub fn name(op: &OperationIr) -> String {
+    if let OperationIr::Custom(op) = op {
+        return op.id.clone();
+    }
     let text = format!("{op:?}");
     let variant = text.split('(').nth(1).and_then(|inner| inner.rsplit(' ').next()).unwrap_or(&text);
     let words = variant.char_indices().flat_map(|(i, c)| [(i > 0 && c.is_uppercase()).then_some('_'), Some(c)]);

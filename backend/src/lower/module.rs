@@ -3,15 +3,17 @@
 use burn_backend::tensor::IndexingUpdateOp;
 use burn_ir::{AttentionOpIr, ModuleOperationIr, TensorIr};
 use burn_mesh_ir::{Builder, DType, Einsum, Labels, MapOp, NodeId, Number, ReduceOp, broadcast_shapes};
+use smallvec::smallvec;
 
-use super::Lowering;
-use crate::data;
+use super::resize::Pass;
+use super::{Lowering, Results};
+use crate::{Error, data};
 
 impl Lowering<'_> {
-    pub(super) fn module(&mut self, op: &ModuleOperationIr) -> Option<NodeId> {
+    pub(super) fn module(&mut self, op: &ModuleOperationIr) -> Result<Results, Error> {
         use ModuleOperationIr::*;
         let (dtype, shape) = (self.out().dtype, &self.out().shape);
-        Some(match op {
+        let result = match op {
             Embedding(op) => {
                 let rows = self.select(self.get(&op.weights), 0, self.get(&op.indices));
                 self.reshape(rows, shape)
@@ -64,8 +66,75 @@ impl Lowering<'_> {
                 self.map(MapOp::Add, &[scaled, beta])
             }
             Attention(op) => self.attention(op),
-            _ => return self.convolution(op),
-        })
+
+            MaxPool1d(op) => self.max_pool(&op.x, [[op.kernel_size], [op.stride], [op.padding], [op.dilation]])[0],
+            MaxPool2d(op) => self.max_pool(&op.x, [op.kernel_size, op.stride, op.padding, op.dilation])[0],
+            MaxPool1dWithIndices(op) => {
+                return Ok(self.max_pool(&op.x, [[op.kernel_size], [op.stride], [op.padding], [op.dilation]]));
+            }
+            MaxPool2dWithIndices(op) => {
+                return Ok(self.max_pool(&op.x, [op.kernel_size, op.stride, op.padding, op.dilation]));
+            }
+            MaxPool1dWithIndicesBackward(op) => self.max_pool_backward(
+                [&op.grad, &op.indices],
+                [[op.kernel_size], [op.stride], [op.padding], [op.dilation]],
+            ),
+            MaxPool2dWithIndicesBackward(op) => {
+                self.max_pool_backward([&op.grad, &op.indices], [op.kernel_size, op.stride, op.padding, op.dilation])
+            }
+            AvgPool1d(op) => {
+                self.avg_pool(&op.x, [[op.kernel_size], [op.stride], [op.padding], [1]], op.count_include_pad)
+            }
+            AvgPool2d(op) => {
+                self.avg_pool(&op.x, [op.kernel_size, op.stride, op.padding, [1; 2]], op.count_include_pad)
+            }
+            AvgPool1dBackward(op) => self.avg_pool_backward(
+                &op.grad,
+                [[op.kernel_size], [op.stride], [op.padding], [1]],
+                op.count_include_pad,
+            ),
+            AvgPool2dBackward(op) => {
+                self.avg_pool_backward(&op.grad, [op.kernel_size, op.stride, op.padding, [1; 2]], op.count_include_pad)
+            }
+            AdaptiveAvgPool1d(op) => self.adaptive_pool(&op.x, Pass::Forward),
+            AdaptiveAvgPool2d(op) => self.adaptive_pool(&op.x, Pass::Forward),
+            AdaptiveAvgPool3d(op) => self.adaptive_pool(&op.x, Pass::Forward),
+            AdaptiveAvgPool1dBackward(op) => self.adaptive_pool(&op.grad, Pass::Backward),
+            AdaptiveAvgPool2dBackward(op) => self.adaptive_pool(&op.grad, Pass::Backward),
+            AdaptiveAvgPool3dBackward(op) => self.adaptive_pool(&op.grad, Pass::Backward),
+            Interpolate(op) => self.interpolate(&op.x, &op.options, Pass::Forward)?,
+            InterpolateBackward(op) => self.interpolate(&op.grad, &op.options, Pass::Backward)?,
+            Unfold4d(op) => self.unfold4d(op),
+            DeformableConv2d(op) => self.deform_conv(op),
+            DeformableConv2dBackward(op) => return Ok(self.deform_conv_backward(op)),
+
+            Conv1d(_)
+            | Conv2d(_)
+            | Conv3d(_)
+            | ConvTranspose1d(_)
+            | ConvTranspose2d(_)
+            | ConvTranspose3d(_)
+            | Conv1dXBackward(_)
+            | Conv2dXBackward(_)
+            | Conv3dXBackward(_)
+            | Conv1dWeightBackward(_)
+            | Conv2dWeightBackward(_)
+            | Conv3dWeightBackward(_)
+            | Conv1dBiasBackward(_)
+            | Conv2dBiasBackward(_)
+            | Conv3dBiasBackward(_)
+            | ConvTranspose1dWeightBackward(_)
+            | ConvTranspose2dWeightBackward(_)
+            | ConvTranspose3dWeightBackward(_)
+            | ConvTranspose1dBiasBackward(_)
+            | ConvTranspose2dBiasBackward(_)
+            | ConvTranspose3dBiasBackward(_) => {
+                self.convolution(op).ok_or_else(|| Error::Internal("a convolution was not lowered".into()))?
+            }
+            // Burn's router sends the steps of this loss as plain ops, and autodiff goes through those.
+            CtcLoss(_) | CtcLossBackward(_) => return Err(Error::Internal("ctc_loss arrived as one op".into())),
+        };
+        Ok(smallvec![result])
     }
 
     /// The product over the last two dimensions. The others stretch.

@@ -1,20 +1,22 @@
 //! The ops that floats and integers share: arithmetic, comparisons and reductions.
 
-use burn_ir::{NumericOperationIr, PadModeIr};
-use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, Op, ReduceOp, Span};
+use burn_ir::NumericOperationIr;
+use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, ReduceOp};
 use smallvec::smallvec;
 
 use super::{Lowering, Results};
-use crate::data;
+use crate::{Error, data};
 
 impl Lowering<'_> {
-    pub(super) fn numeric(&mut self, op: &NumericOperationIr) -> Option<Results> {
+    pub(super) fn numeric(&mut self, op: &NumericOperationIr) -> Result<Results, Error> {
         use NumericOperationIr::*;
         let (dtype, shape) = (self.out().dtype, &self.out().shape);
         let reduction = match op {
-            Prod(_) | ProdDim(_) => ReduceOp::Prod,
-            Max(_) | MaxDim(_) | MaxAbs(_) | MaxAbsDim(_) | ArgMax(_) | MaxDimWithIndices(_) => ReduceOp::Max,
-            Min(_) | MinDim(_) | ArgMin(_) | MinDimWithIndices(_) => ReduceOp::Min,
+            Prod(_) | ProdDim(_) | CumProd(_) => ReduceOp::Prod,
+            Max(_) | MaxDim(_) | MaxAbs(_) | MaxAbsDim(_) | ArgMax(_) | MaxDimWithIndices(_) | CumMax(_) => {
+                ReduceOp::Max
+            }
+            Min(_) | MinDim(_) | ArgMin(_) | MinDimWithIndices(_) | CumMin(_) => ReduceOp::Min,
             _ => ReduceOp::Sum,
         };
         let result = match op {
@@ -37,11 +39,12 @@ impl Lowering<'_> {
                 self.remainder(x, y)
             }
             RemScalar(op) => {
-                let [x, y] = self.widened(&op.lhs, op.rhs);
+                let [x, y] = self.with_scalar(op);
                 self.remainder(x, y)
             }
             Powi(op) if dtype.is_float() => self.binary(MapOp::Pow, op),
-            PowiScalar(op) => self.power(op)?,
+            Powi(op) => self.integer_power(op),
+            PowiScalar(op) => self.power(op),
             Abs(op) => self.unary(MapOp::Abs, op),
             Neg(op) => self.unary(MapOp::Neg, op),
             Sign(op) => {
@@ -63,7 +66,7 @@ impl Lowering<'_> {
                 self.order(operands, matches!(op, Greater(_) | GreaterEqual(_)), matches!(op, Greater(_) | Lower(_)))
             }
             GreaterElem(of) | GreaterEqualElem(of) | LowerElem(of) | LowerEqualElem(of) => {
-                let (operands, strict) = (self.compared(of), matches!(op, GreaterElem(_) | LowerElem(_)));
+                let (operands, strict) = (self.with_scalar(of), matches!(op, GreaterElem(_) | LowerElem(_)));
                 self.order(operands, matches!(op, GreaterElem(_) | GreaterEqualElem(_)), strict)
             }
 
@@ -71,11 +74,7 @@ impl Lowering<'_> {
                 let x = self.wide(&of.input);
                 let x = if matches!(op, MaxAbs(_)) { self.map(MapOp::Abs, &[x]) } else { x };
                 let all = self.reduce_all(reduction, x);
-                if matches!(op, Mean(_)) {
-                    self.fixed(MapOp::Div, all, of.input.shape.num_elements() as f64)
-                } else {
-                    all
-                }
+                if matches!(op, Mean(_)) { self.over(all, of.input.shape.num_elements()) } else { all }
             }
             SumDim(of) | ProdDim(of) | MaxDim(of) | MinDim(of) | MaxAbsDim(of) => {
                 let x = self.wide(&of.input);
@@ -96,20 +95,21 @@ impl Lowering<'_> {
             }
             MaxDimWithIndices(op) | MinDimWithIndices(op) => {
                 let x = self.wide(&op.tensor);
-                return Some(self.extreme(reduction, x, op.dim).into());
+                return Ok(self.extreme(reduction, x, op.dim).into());
             }
+            CumSum(op) | CumProd(op) | CumMin(op) | CumMax(op) => self.scan(reduction, self.get(&op.input), op.axis),
+
+            Sort(op) => self.sort(self.get(&op.input), op.dim, op.descending)[0],
+            ArgSort(op) => self.sort(self.get(&op.input), op.dim, op.descending)[1],
+            SortWithIndices(op) => return Ok(self.sort(self.get(&op.input), op.dim, op.descending).into()),
+            TopK(op) => self.sort(self.get(&op.input), op.axis, true)[0],
+            ArgTopK(op) => self.sort(self.get(&op.input), op.axis, true)[1],
+            TopKWithIndices(op) => return Ok(self.sort(self.get(&op.tensor), op.dim, true).into()),
 
             IntRandom(op) => self.random(op.distribution),
-            Pad(op) => {
-                let PadModeIr::Constant(value) = op.mode else { return None };
-                let value = self.scalar_of(data::number(value), dtype);
-                let operands = [self.broadcast(value, shape), self.get(&op.input)];
-                self.op(Op::Update(op.padding.iter().map(|pad| Span::from(pad.0)).collect()), &operands, dtype, shape)
-            }
-            Powi(_) | ArgTopK(_) | TopK(_) | TopKWithIndices(_) | CumSum(_) | CumProd(_) | CumMin(_) | CumMax(_)
-            | Sort(_) | SortWithIndices(_) | ArgSort(_) => return None,
+            Pad(op) => self.pad(op)?,
         };
-        Some(smallvec![result])
+        Ok(smallvec![result])
     }
 
     fn order(&mut self, [a, b]: [NodeId; 2], descending: bool, strict: bool) -> NodeId {
@@ -125,18 +125,6 @@ impl Lowering<'_> {
         self.map(MapOp::Select, &operands)
     }
 
-    /// Small whole exponents are part of the program, as in a square. Any other may change each step.
-    pub(super) fn power(&mut self, op: &burn_ir::ScalarOpIr) -> Option<NodeId> {
-        let (x, exponent) = (self.wide(&op.lhs), data::number(op.rhs).as_f64());
-        let is_float = self.dtype(x).is_float();
-        if exponent.fract() != 0.0 || !if is_float { -2.0..=3.0 } else { 0.0..=64.0 }.contains(&exponent) {
-            return is_float.then(|| self.with(MapOp::Pow, x, Number::Float(exponent)));
-        }
-        let one = self.full(Number::Int(1), self.dtype(x), &self.shape(x));
-        let product = (0..exponent.abs() as usize).fold(one, |product, _| self.map(MapOp::Mul, &[product, x]));
-        Some(if exponent < 0.0 { self.map(MapOp::Div, &[one, product]) } else { product })
-    }
-
     pub(super) fn reduce_all(&mut self, op: ReduceOp, x: NodeId) -> NodeId {
         let all = self.reduce(op, x, 0..self.shape(x).len());
         self.reshape(all, &[1])
@@ -144,7 +132,13 @@ impl Lowering<'_> {
 
     pub(super) fn mean(&mut self, x: NodeId, dim: usize) -> NodeId {
         let sum = self.reduce(ReduceOp::Sum, x, [dim]);
-        self.fixed(MapOp::Div, sum, self.shape(x)[dim] as f64)
+        self.over(sum, self.shape(x)[dim])
+    }
+
+    /// A sum divided by its count of terms, which a narrow integer may not hold.
+    fn over(&mut self, sum: NodeId, count: usize) -> NodeId {
+        let sum = if self.dtype(sum).size() < 4 { self.cast(sum, DType::I32) } else { sum };
+        self.by(MapOp::Div, sum, count)
     }
 
     /// The greatest or least value along `dim`, and the first place that has it or a NaN.

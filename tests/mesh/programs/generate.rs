@@ -1,11 +1,12 @@
 //! Writes random programs. Each op is tried on flex, and kept only if its result is small and stable.
 
 use burn::prelude::*;
+use burn::tensor::ops::{InterpolateMode, PadMode};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::machine::Machine;
-use super::op::{Compare, Dims, Id, Kind, Logic, Math, Move, Op, Span, Unary};
+use super::op::{Compare, Dims, Id, Kind, Layer, Logic, Math, Move, Op, Span, Unary};
 use super::stable::is_stable;
 
 const OPS: usize = 60;
@@ -129,13 +130,15 @@ impl Writer {
     fn extend(&mut self) -> Option<Id> {
         let wanted = self.pick(&[Kind::Float, Kind::Float, Kind::Float, Kind::Float, Kind::Int, Kind::Bool]);
         let (x, kind, dims) = self.find(|kind, _| kind == wanted)?;
-        let op = match (self.rng.random_range(0..20), kind) {
+        let op = match (self.rng.random_range(0..23), kind) {
             (0, _) => Op::Read(x),
             // The first weight stays, so that there is something to differentiate.
             (1..6, _) => Op::Drop(self.find(|_, _| true).map(|(id, ..)| id).filter(|&id| id != 0 && id < x)?),
             (6..9, _) => self.rearrangement(x, kind, dims)?,
             (9, _) => Op::Cast(self.pick(&[Kind::Float, Kind::Int, Kind::Bool]), x),
             (_, Kind::Bool) => self.use_of_mask(x, dims)?,
+            (20, _) => self.sequence_op(x, dims),
+            (21.., Kind::Float) => self.layer(x, dims),
             (10..15, _) | (_, Kind::Int) => self.math(x, kind, dims)?,
             _ => self.float_op(x, dims)?,
         };
@@ -232,6 +235,29 @@ impl Writer {
                 }
             }
         })
+    }
+
+    fn sequence_op(&mut self, x: Id, dims: Dims) -> Op {
+        let dim = self.dim();
+        let (k, sizes) = (self.rng.random_range(1..=dims[dim]), [(); 2].map(|()| self.rng.random_range(0..dims[2])));
+        let pad = Math::Pad(sizes.into(), self.pick(&[PadMode::Reflect, PadMode::Edge, PadMode::Constant(1.0)]));
+        Op::Math(self.pick(&[Math::Sort(dim), Math::TopK(k, dim), Math::CumSum(dim), Math::CumMax(dim), pad]), vec![x])
+    }
+
+    fn layer(&mut self, x: Id, dims: Dims) -> Op {
+        let kernel = self.rng.random_range(1..=dims[2].min(6));
+        let window = [kernel, self.rng.random_range(1..4), self.rng.random_range(0..=kernel / 2)];
+        let mode = self.pick(&[InterpolateMode::Nearest, InterpolateMode::Bilinear, InterpolateMode::Bicubic]);
+        let [height, width, size] = self.dims();
+        let choices = [
+            Layer::MaxPool(window),
+            Layer::AvgPool(window),
+            Layer::Unfold(window),
+            Layer::AdaptivePool(size),
+            Layer::Interpolate(mode, [height, width]),
+            Layer::Spectrum(size.next_power_of_two()),
+        ];
+        Op::Layer(self.pick(&choices), x)
     }
 
     fn use_of_mask(&mut self, mask: Id, dims: Dims) -> Option<Op> {

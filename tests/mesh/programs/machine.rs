@@ -2,11 +2,12 @@
 
 use burn::prelude::*;
 use burn::tensor::kind::{Basic, Ordered};
-use burn::tensor::{IndexingUpdateOp, Slice, activation};
+use burn::tensor::ops::{AvgPoolOptions, InterpolateOptions, MaxPoolOptions};
+use burn::tensor::{IndexingUpdateOp, Slice, activation, module};
 use burn_mesh_tests::check::values;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::op::{Compare, Dims, Id, Kind, Logic, Math, Move, Op, Span, Unary};
+use super::op::{Compare, Dims, Id, Kind, Layer, Logic, Math, Move, Op, Span, Unary};
 
 #[derive(Clone)]
 pub enum Value {
@@ -126,6 +127,7 @@ impl Machine {
                 _ => Int(self.math(op, ids, |id| self.int(id))),
             },
             Op::Unary(op, x) => Float(unary(op, self.float(x))),
+            Op::Layer(ref op, x) => Float(layer(op, self.float(x))),
             Op::Compare(op, a, b) => Bool(match self.value(a) {
                 Float(a) => compare(op, a, self.float(b)),
                 _ => compare(op, self.int(a), self.int(b)),
@@ -176,6 +178,11 @@ impl Machine {
             Math::Mean(ref dims) => x.mean_dims(dims),
             Math::Max(ref dims) => x.max_dims(dims),
             Math::Min(ref dims) => x.min_dims(dims),
+            Math::Sort(dim) => x.sort(dim),
+            Math::TopK(k, dim) => x.topk(k, dim),
+            Math::CumSum(dim) => x.cumsum(dim),
+            Math::CumMax(dim) => x.cummax(dim),
+            Math::Pad(sizes, mode) => x.pad([sizes], mode),
             Math::Select(dim) => x.select(dim, index().reshape([-1])),
             Math::Gather(dim) => x.gather(dim, index()),
             Math::SelectAssign(dim) => x.select_assign(dim, index().reshape([-1]), operand(2), IndexingUpdateOp::Add),
@@ -222,6 +229,27 @@ fn unary(op: Unary, x: Tensor<3>) -> Tensor<3> {
         Unary::Sigmoid => activation::sigmoid(x),
         Unary::Softmax(dim) => activation::softmax(x, dim),
         Unary::LogSoftmax(dim) => activation::log_softmax(x, dim),
+    }
+}
+
+fn layer(op: &Layer, x: Tensor<3>) -> Tensor<3> {
+    match *op {
+        Layer::MaxPool([kernel, stride, padding]) => {
+            module::max_pool1d(x, MaxPoolOptions::new([kernel]).with_stride([stride]).with_padding([padding]))
+        }
+        Layer::AvgPool([kernel, stride, padding]) => {
+            module::avg_pool1d(x, AvgPoolOptions::new([kernel]).with_stride([stride]).with_padding([padding]))
+        }
+        Layer::Unfold([kernel, stride, _]) => x.unfold::<4, _>(2, kernel, stride).flatten(2, 3),
+        Layer::AdaptivePool(size) => module::adaptive_avg_pool1d(x, size),
+        Layer::Interpolate(ref mode, size) => {
+            let options = InterpolateOptions::new(mode.clone()).with_output_size(size).with_align_corners(false);
+            module::interpolate(x.unsqueeze_dim(1), options).squeeze_dim(1)
+        }
+        Layer::Spectrum(length) => {
+            let (real, imaginary) = burn::signal::rfft(x, 2, Some(length));
+            real + imaginary
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The language of random programs. Every tensor has three dimensions.
 
+use burn::tensor::ops::{InterpolateMode, PadMode};
+
 /// The position in the program of the op that made a tensor.
 pub type Id = usize;
 pub type Dims = [usize; 3];
@@ -33,6 +35,7 @@ pub enum Op {
     Move(Move, Vec<Id>),
     Math(Math, Vec<Id>),
     Unary(Unary, Id),
+    Layer(Layer, Id),
     Compare(Compare, Id, Id),
     AboveScalar(Id, f32),
     Logic(Logic, Id, Id),
@@ -85,6 +88,13 @@ pub enum Math {
     Mean(Vec<usize>),
     Max(Vec<usize>),
     Min(Vec<usize>),
+    Sort(usize),
+    /// `TopK(k, dim)`.
+    TopK(usize, usize),
+    CumSum(usize),
+    CumMax(usize),
+    /// Of the last dimension.
+    Pad((usize, usize), PadMode),
     /// Of `[source, index]`, where the index is flattened.
     Select(usize),
     /// Of `[source, index]`.
@@ -112,6 +122,19 @@ pub enum Unary {
     Sigmoid,
     Softmax(usize),
     LogSoftmax(usize),
+}
+
+/// Ops on floats that look along the last dimension, or the last two.
+#[derive(Clone, Debug)]
+pub enum Layer {
+    /// With a kernel, a stride and padding, as are the next two.
+    MaxPool([usize; 3]),
+    AvgPool([usize; 3]),
+    Unfold([usize; 3]),
+    AdaptivePool(usize),
+    Interpolate(InterpolateMode, [usize; 2]),
+    /// The sum of both parts of a transform of this length.
+    Spectrum(usize),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,11 @@
+//! Each op gives flex's values and gradients.
+
+mod arithmetic;
+mod cases;
+mod host;
+mod images;
+mod indexing;
+mod layers;
+mod ordering;
+mod scale;
+mod signal;
