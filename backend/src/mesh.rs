@@ -59,7 +59,8 @@ pub struct Stats {
 }
 
 impl Mesh {
-    /// The mesh that the `BURN_MESH_*` variables describe; by default every CUDA GPU, or else the CPU.
+    /// The mesh that the `BURN_MESH_*` variables describe; by default every CUDA GPU, else the best GPU that wgpu
+    /// finds, else the CPU.
     pub fn auto() -> Result<Self, Error> {
         Self::builder().read_env().build()
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use burn_mesh_runtime::{Device, cuda_devices};
+use burn_mesh_runtime::{Device, cuda_devices, wgpu_adapters};
 use burn_mesh_scheduler::{Layout, Precision};
 
 use crate::{Error, Mesh, strategy};
@@ -51,8 +51,8 @@ pub struct Settings {
 type Parsed<T> = Result<T, String>;
 
 impl MeshBuilder {
-    /// The members, such as `cuda:0,cuda:1` or `cpu*4`. `*N` makes N members of one device.
-    /// The default is every CUDA GPU, or else the CPU.
+    /// The members, such as `cuda:0,cuda:1`, `wgpu:0` or `cpu*4`. `*N` makes N members of one device.
+    /// The default is every CUDA GPU, else the best GPU that wgpu finds, else the CPU.
     pub fn members(self, members: &str) -> Self {
         self.set("members", members, parse_members, |this, members| this.members = Some(members))
     }
@@ -117,6 +117,7 @@ impl MeshBuilder {
         let members = match self.members {
             Some(members) => members,
             None => match cuda_devices()? {
+                0 if wgpu_adapters().first().is_some_and(|best| !best.is_software) => vec![Device::Wgpu(0)],
                 0 => self.fallback.unwrap_or(vec![Device::Cpu]),
                 count => (0..count).map(Device::Cuda).collect(),
             },
@@ -153,12 +154,14 @@ fn parse_members(text: &str) -> Parsed<Vec<Device>> {
         let device = match device.trim().split_once(':') {
             None if device.trim() == "cpu" => Some(Device::Cpu),
             Some(("cuda", index)) => index.parse().ok().map(Device::Cuda),
+            Some(("wgpu", index)) => index.parse().ok().map(Device::Wgpu),
             _ => None,
         };
         let count = count.trim().parse::<usize>().ok().filter(|&count| count > 0);
         let (device, count) = device.zip(count).ok_or_else(|| {
             format!(
-                "{:?} is no member; list `cpu` or `cuda:INDEX`, each with an optional `*COUNT`, as in cuda:0,cuda:1",
+                "{:?} is no member; list `cpu`, `cuda:INDEX` or `wgpu:INDEX`, each with an optional `*COUNT`, as in \
+                 cuda:0,cuda:1",
                 item.trim()
             )
         })?;

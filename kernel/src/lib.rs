@@ -1,4 +1,4 @@
-//! Loop-level kernels, and their dialects: CUDA source, and an interpreter for the CPU.
+//! Loop-level kernels, and their dialects: CUDA source, WGSL, and an interpreter for the CPU.
 //!
 //! A kernel is its own cache key: extents, strides and alignments are part of it, while addresses,
 //! offsets and scalars arrive at launch. Nothing here knows how tensors are sharded or kernels launched.
@@ -12,6 +12,7 @@ mod math;
 mod matmul;
 mod random;
 mod scatter;
+pub mod wgsl;
 
 pub use convolution::Convolution;
 pub use fused::{Axis, Expr, Kernel, Layout, Level, Pointer, Store, Template, Value, ValueId};

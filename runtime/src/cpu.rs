@@ -41,7 +41,7 @@ pub(crate) fn crew(members: usize, memory_cap: Option<usize>) -> Result<Crew, Er
 }
 
 /// What the system has available, within the limit of a container.
-fn free_memory() -> usize {
+pub(crate) fn free_memory() -> usize {
     let number = |path: &str, label: &str| {
         let text = fs::read_to_string(path).ok()?;
         text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<usize>().ok())

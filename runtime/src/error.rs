@@ -21,6 +21,9 @@ pub enum Error {
     /// A plan, or an argument of a call, breaks its contract.
     #[error("{0}")]
     Invalid(String),
+    /// The work is more than the device can do. The text gives the limit and the remedy.
+    #[error("{0}")]
+    Limit(String),
     #[error("NVRTC could not compile a kernel: {0}")]
     Compile(String),
     /// The plan may be made again for members that do not convolve.

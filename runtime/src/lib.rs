@@ -20,8 +20,10 @@ mod tensor;
 mod threads;
 mod transfer;
 mod validate;
+mod wgpu;
 mod worker;
 
+pub use self::wgpu::{WgpuAdapter, wgpu_adapters};
 pub use counters::{Counters, Snapshot};
 pub use cuda::cuda_devices;
 pub use error::Error;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use burn_mesh_collective::{Bucket, Streams};
 use burn_mesh_ir::Number;
-use burn_mesh_scheduler::Routine;
+use burn_mesh_scheduler::{ALIGN, Routine};
 
 use crate::Error;
 use crate::error::Health;
@@ -17,6 +17,8 @@ use crate::worker::{Fence, Worker};
 pub enum Device {
     Cpu,
     Cuda(usize),
+    /// By its place among [`wgpu_adapters`](crate::wgpu_adapters).
+    Wgpu(usize),
 }
 
 impl fmt::Display for Device {
@@ -24,6 +26,7 @@ impl fmt::Display for Device {
         match self {
             Self::Cpu => f.write_str("cpu"),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+            Self::Wgpu(index) => write!(f, "wgpu:{index}"),
         }
     }
 }
@@ -37,6 +40,15 @@ pub struct MemberInfo {
     pub memory: usize,
     /// The bytes that the member took for itself.
     pub workspace: usize,
+}
+
+/// Divides the cap of a GPU's member into the bytes for plans and those for its workspace.
+pub(crate) fn divide_cap(device: Device, cap: usize) -> Result<(usize, usize), Error> {
+    const LEAST: usize = 4 << 10;
+    const MOST: usize = 32 << 20;
+    let workspace = (cap / 64).clamp(LEAST, MOST) / ALIGN * ALIGN;
+    let too_small = || Error::Members(format!("a member of {device} needs at least {LEAST} bytes, not {cap}"));
+    Ok((cap.checked_sub(workspace).ok_or_else(too_small)?, workspace))
 }
 
 /// A routine as the [`Hardware`] that made it knows it.

@@ -8,7 +8,7 @@ use burn_mesh_scheduler::{Input, Layout, Precision, Rates, Request, Room, Settin
 use parking_lot::Mutex;
 
 use crate::cache::{self, DiskCache};
-use crate::{Device, Error, MemberInfo, Runtime, threads};
+use crate::{Device, Error, MemberInfo, Runtime, threads, wgpu_adapters};
 
 /// Links are probed among this many members at most.
 const MOST_LINKED: usize = 8;
@@ -53,8 +53,12 @@ struct Probe {
 impl Probe {
     fn measure(mut self) -> Result<[f64; 5], Error> {
         // Large enough to fill the device, and to overflow its cache.
-        let (side, elements) =
-            if self.runtime.members()[0].device == Device::Cpu { (192, 1 << 19) } else { (2048, 1 << 24) };
+        let (side, elements) = match self.runtime.members()[0].device {
+            Device::Cpu => (192, 1 << 19),
+            Device::Wgpu(index) if wgpu_adapters()[index].is_software => (64, 1 << 16),
+            Device::Wgpu(_) => (1024, 1 << 24),
+            Device::Cuda(_) => (2048, 1 << 24),
+        };
         let launch = self.time(Layout::ONE, &[8, 8], products)? / CHAIN as f64;
         let flops = 2.0 * (CHAIN * side * side * side) as f64 / self.time(Layout::ONE, &[side, side], products)?;
         let memory = (2 * 4 * elements) as f64 / self.time(Layout::ONE, &[elements], maps)?;

@@ -1,6 +1,7 @@
 //! The calling thread's side: it checks, allocates, and queues work for the members.
 
 use std::collections::VecDeque;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,7 +13,7 @@ use crate::host::{Reading, Shard, refuse};
 use crate::member::Crew;
 use crate::memory::{Change, Memory, Slice};
 use crate::worker::{Fence, FenceWait, Job, Read, Run};
-use crate::{Counters, Device, Error, Executable, MemberInfo, Sink, Tensor, cpu, cuda, validate};
+use crate::{Counters, Device, Error, Executable, MemberInfo, Sink, Tensor, cpu, cuda, validate, wgpu};
 
 /// Enough to keep the members busy while the next run is traced.
 const RUNS_IN_FLIGHT: usize = 4;
@@ -34,13 +35,15 @@ impl Runtime {
     /// device has free is shared among its members.
     pub fn new(members: &[Device], memory_cap: Option<usize>) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let ordinal = |device: &Device| if let Device::Cuda(ordinal) = device { Some(*ordinal) } else { None };
-        let ordinals: Vec<usize> = members.iter().filter_map(ordinal).collect();
-        let crew = match ordinals.len() {
-            _ if members.is_empty() => Err(Error::Members("a mesh needs at least one member".into())),
-            0 => cpu::crew(members.len(), memory_cap),
-            gpus if gpus == members.len() => cuda::crew(&ordinals, memory_cap),
-            _ => Err(Error::Members("CPU and CUDA members cannot share a mesh; choose one kind".into())),
+        let number = |device: &Device| if let Device::Cuda(n) | Device::Wgpu(n) = device { *n } else { 0 };
+        let numbers: Vec<usize> = members.iter().map(number).collect();
+        let unlike = members.windows(2).find(|pair| discriminant(&pair[0]) != discriminant(&pair[1]));
+        let crew = match (members.first(), unlike) {
+            (None, _) => Err(Error::Members("a mesh needs at least one member".into())),
+            (_, Some([a, b])) => Err(Error::Members(format!("{a} and {b} cannot share a mesh; choose one kind"))),
+            (Some(Device::Cpu), _) => cpu::crew(members.len(), memory_cap),
+            (Some(Device::Cuda(_)), _) => cuda::crew(&numbers, memory_cap),
+            (Some(Device::Wgpu(_)), _) => wgpu::crew(&numbers, memory_cap),
         }?;
         let seats = crew.seats.iter();
         let memory =

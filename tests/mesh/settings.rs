@@ -7,6 +7,8 @@ use burn_mesh_tests::process::alone;
 
 /// Makes a machine with GPUs look like one without.
 const NO_GPUS: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "");
+/// Leaves wgpu with a software adapter at most, which is never chosen unasked.
+const ONLY_LAVAPIPE: (&str, &str) = ("VK_LOADER_DRIVERS_SELECT", "*lvp*");
 
 #[track_caller]
 fn assert_refused(result: Result<Mesh, Error>, words: &[&str]) {
@@ -16,7 +18,7 @@ fn assert_refused(result: Result<Mesh, Error>, words: &[&str]) {
 
 #[test]
 fn a_bad_list_of_members_is_quoted() {
-    for members in ["tpu:0", "cpu*0", "cpu*two", "cuda:first"] {
+    for members in ["tpu:0", "cpu*0", "cpu*two", "cuda:first", "wgpu", "wgpu:99"] {
         assert_refused(Mesh::builder().members(members).build(), &[members]);
     }
     assert_refused(Mesh::builder().members("cpu,gpu").build(), &["gpu", "cuda"]);
@@ -87,7 +89,7 @@ fn variables_override_the_builder_only_when_it_reads_them() {
 
 #[test]
 fn the_fallback_serves_where_there_is_no_gpu_and_no_other_choice() {
-    alone((), &[NO_GPUS], || {
+    alone((), &[NO_GPUS, ONLY_LAVAPIPE], || {
         let builder = || Mesh::builder().fallback_members("cpu*3").read_env();
         let mesh = OpenMesh::new(builder());
         assert_eq!(mesh.members().len(), 3);

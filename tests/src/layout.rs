@@ -79,7 +79,18 @@ pub mod gpu {
     pub const DEVICES: &[Layout] = &[of("cuda:0", "auto")];
 }
 
-/// Makes two tests of each scenario, a function of a [`Layout`]: one on the given CPU layouts and one on a GPU.
+/// What stands for them on a wgpu adapter. They are few, since CI's adapter is software.
+pub mod wgpu {
+    use super::{Layout, of};
+
+    pub const CPUS: &[Layout] = &[of("wgpu:0*2", "data")];
+    pub const STRATEGIES: &[Layout] = &[of("wgpu:0", "auto"), of("wgpu:0*4", "fsdp=2,tensor=2")];
+    pub const FEW_CPUS: &[Layout] = &[of("wgpu:0", "auto")];
+    pub const SOME_CPUS: &[Layout] = FEW_CPUS;
+    pub const DEVICES: &[Layout] = &[of("wgpu:0", "auto")];
+}
+
+/// Makes three tests of each scenario, a function of a [`Layout`]: on the given CPU layouts, on wgpu and on CUDA.
 #[macro_export]
 macro_rules! scenarios {
     ($cpus:ident: $($scenario:ident),+ $(,)?) => {$(
@@ -87,6 +98,13 @@ macro_rules! scenarios {
             #[test]
             fn on_the_cpu() {
                 $crate::layout::$cpus.iter().copied().for_each(super::$scenario);
+            }
+
+            #[test]
+            fn on_wgpu() {
+                if $crate::adapter::adapter().is_some() {
+                    $crate::layout::wgpu::$cpus.iter().copied().for_each(super::$scenario);
+                }
             }
 
             #[test]

@@ -1,5 +1,6 @@
 //! Support for the tests in `mesh/`, which reach burn-mesh through its public API alone.
 
+pub mod adapter;
 pub mod check;
 pub mod layout;
 pub mod process;

@@ -1,12 +1,15 @@
-//! Checks the CPU dialect against a naive evaluation, and the CUDA dialect against the CPU's.
+//! Checks the CPU dialect against a naive evaluation, and the others against the CPU's.
 
 mod accuracy;
+#[path = "../../../tests/src/adapter.rs"]
+mod adapter;
 mod build;
 mod case;
 mod generate;
 mod gpu;
 mod reference;
 mod typical;
+mod wgsl;
 
 use burn_mesh_ir::{DType, MapOp, ReduceOp};
 use burn_mesh_kernel::cuda::{Sizes, Source, Target};

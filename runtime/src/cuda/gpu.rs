@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use burn_mesh_ir::DType;
 use burn_mesh_kernel::cuda::{self, Launch, Outline, Sizes, Target};
-use burn_mesh_scheduler::{ALIGN, Routine};
+use burn_mesh_scheduler::Routine;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -17,13 +17,11 @@ use super::matmul::Products;
 use super::modules::{Families, Modules, Shared};
 use crate::Error;
 use crate::cache::DiskCache;
-use crate::member::{Chunk, Hardware, Prepared};
+use crate::member::{Chunk, Hardware, Prepared, divide_cap};
 use crate::threads::Threads;
 
 /// Left out of the default cap, for code, kernels' stacks, NCCL's buffers and the driver's rounding.
 const HEADROOM: usize = 1 << 30;
-const LEAST_WORKSPACE: usize = 4 << 10;
-const MOST_WORKSPACE: usize = 32 << 20;
 
 pub(super) enum CudaRoutine {
     Kernels { module: Shared, launches: Vec<Launch>, scalars: Vec<DType>, sizes: Vec<u64> },
@@ -57,10 +55,7 @@ impl Gpu {
         let blas = Blas::new(&context)?;
         let free = context.free_bytes()?;
         let cap = memory_cap.unwrap_or((free - HEADROOM.min(free / 8)) / members);
-        let workspace_bytes = (cap / 64).clamp(LEAST_WORKSPACE, MOST_WORKSPACE) / ALIGN * ALIGN;
-        let memory = cap.checked_sub(workspace_bytes).ok_or_else(|| {
-            Error::Members(format!("a member of cuda:{ordinal} needs at least {LEAST_WORKSPACE} bytes, not {cap}"))
-        })?;
+        let (memory, workspace_bytes) = divide_cap(crate::Device::Cuda(ordinal), cap)?;
         let target = Target { multiprocessors: context.multiprocessors()?, workspace_bytes };
         let (dnn, (families, compiled)) = (Dnn::new(&context), Default::default());
         Ok(Self { context, target, memory, helpers, families, modules, compiled, blas, dnn })

@@ -109,7 +109,9 @@ fn wrong_arguments_give_errors_and_leave_the_mesh_usable() {
 fn members_that_cannot_form_a_mesh_are_named() {
     let error = |members: &[Device]| Runtime::new(members, None).err().unwrap().to_string();
     assert!(error(&[]).contains("at least one member"));
-    assert!(error(&[Device::Cpu, Device::Cuda(0)]).contains("CPU and CUDA"));
+    assert!(error(&[Device::Cpu, Device::Cuda(0)]).contains("cpu and cuda:0"));
+    assert!(error(&[Device::Wgpu(0), Device::Wgpu(1)]).contains("one adapter"));
+    assert!(error(&[Device::Wgpu(99)]).contains("no wgpu:99"));
     assert!(error(&[0, 0, 1, 1].map(Device::Cuda)).contains("cuda:0"));
     let beyond = cuda_devices().unwrap();
     let absent = error(&[Device::Cuda(beyond)]);

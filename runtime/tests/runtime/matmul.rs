@@ -99,6 +99,28 @@ fn the_cpu_multiplies_every_layout_and_type() {
 }
 
 #[test]
+fn wgpu_multiplies_in_every_tile_and_in_parts() {
+    let Some(device) = crate::adapter::adapter() else { return };
+    let mut runtime = runtime(&[device]);
+    // On a software adapter: each of the three tiles, with whole vectors and without, then split sums and thin ones.
+    let cases: [([usize; 3], &[usize], usize, usize, DType); 10] = [
+        ([132, 260, 36], &[], 0, 0, F32),
+        ([131, 67, 19], &[3], 3, 1, F32),
+        ([136, 64, 20], &[2, 2], 2, 0, BF16),
+        ([40, 132, 24], &[3], 5, 0, F32),
+        ([20, 68, 33], &[], 1, 0, F64),
+        ([20, 24, 2000], &[2], 6, 0, F16),
+        ([21, 23, 1001], &[], 4, 3, F32),
+        ([1, 300, 77], &[2], 0, 0, F32),
+        ([4, 4, 16_384], &[], 0, 0, F32),
+        ([2, 2, 2], &[70_001], 0, 0, F32),
+    ];
+    for (shape, levels, column_major, pad, dtype) in cases {
+        check(&mut runtime, &product(shape, levels, column_major, pad, (dtype, dtype)), 1.0);
+    }
+}
+
+#[test]
 #[ignore = "needs a CUDA GPU"]
 fn cublaslt_multiplies_every_layout_and_type() {
     check_all(Device::Cuda(0));
