@@ -7,7 +7,7 @@ use burn_mesh_tests::check::values;
 use burn_mesh_tests::layout::Layout;
 use burn_mesh_tests::scenarios;
 
-scenarios!(CPUS: every_kind_makes_the_round_trip, a_read_can_reuse_an_allocation);
+scenarios!(quick CPUS: every_kind_makes_the_round_trip, a_read_can_reuse_an_allocation);
 scenarios!(FEW_CPUS: a_tensor_above_a_gibibyte_makes_the_round_trip);
 
 const SHAPE: [usize; 2] = [7, 33];

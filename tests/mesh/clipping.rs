@@ -11,7 +11,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
 use burn_mesh_tests::training::Training;
 
-scenarios!(CPUS: gradients_are_scaled_by_their_joint_norm, clipped_training_is_as_on_flex);
+scenarios!(quick CPUS: gradients_are_scaled_by_their_joint_norm, clipped_training_is_as_on_flex);
 
 fn gradients_are_scaled_by_their_joint_norm(layout: Layout) {
     let mesh = layout.open();

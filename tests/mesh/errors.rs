@@ -11,7 +11,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
 use burn_mesh_tests::training::Training;
 
-scenarios!(CPUS:
+scenarios!(quick CPUS:
     an_op_that_is_not_covered_is_named,
     an_index_out_of_range_is_named,
     a_bad_token_leaves_the_weights_as_they_were,

@@ -7,7 +7,7 @@ use burn_mesh_tests::layout::{Layout, OpenMesh};
 use burn_mesh_tests::scenarios;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-scenarios!(CPUS: decoding_is_as_on_flex);
+scenarios!(quick CPUS: decoding_is_as_on_flex);
 scenarios!(DEVICES: tensor_splits_the_cache_and_reduces_twice_for_each_block);
 
 const HEADS: usize = 4;

@@ -10,7 +10,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::MLP;
 use burn_mesh_tests::training::Training;
 
-scenarios!(FEW_CPUS: the_device_outlives_its_mesh, two_meshes_train_at_once, threads_share_one_device, tensors_move_between_devices, memory_returns_as_tensors_die);
+scenarios!(quick FEW_CPUS: the_device_outlives_its_mesh, two_meshes_train_at_once, threads_share_one_device, tensors_move_between_devices, memory_returns_as_tensors_die);
 
 fn assert_trains(device: Device) {
     let [ours, flex] = [device, Device::flex()].map(|device| Training::new(MLP, device).losses(20));

@@ -24,3 +24,4 @@ mod shapes;
 mod sharding;
 mod traffic;
 mod training;
+mod wgpu;

@@ -13,7 +13,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
 use burn_mesh_tests::training::Training;
 
-scenarios!(CPUS: the_default_keeps_every_bit_of_f32, sums_of_bf16_do_not_stall);
+scenarios!(quick CPUS: the_default_keeps_every_bit_of_f32, sums_of_bf16_do_not_stall);
 scenarios!(FEW_CPUS: bf16_follows_the_f32_curve, tf32_follows_the_f32_curve, small_updates_survive_bf16);
 
 fn open(layout: Layout, precision: Precision) -> OpenMesh {

@@ -8,7 +8,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::{Classify, MLP};
 use burn_mesh_tests::training::Training;
 
-scenarios!(CPUS:
+scenarios!(quick CPUS:
     a_seed_gives_the_same_bits_as_on_one_cpu,
     draws_differ_until_the_seed_is_set_again,
     draws_have_the_right_statistics,

@@ -8,7 +8,7 @@ use burn_mesh_tests::check::{assert_close, scalar, values};
 use burn_mesh_tests::layout::Layout;
 use burn_mesh_tests::scenarios;
 
-scenarios!(CPUS:
+scenarios!(quick CPUS:
     uneven_and_empty_shards_reduce_rightly,
     a_constant_joins_a_partial_sum_once,
     a_partial_sum_is_completed_before_a_non_linear_op,

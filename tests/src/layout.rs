@@ -79,7 +79,7 @@ pub mod gpu {
     pub const DEVICES: &[Layout] = &[of("cuda:0", "auto")];
 }
 
-/// What stands for them on a wgpu adapter. They are few, since CI's adapter is software.
+/// What stands for them on a wgpu adapter. They are few, since each new kernel compiles slowly in software.
 pub mod wgpu {
     use super::{Layout, of};
 
@@ -91,9 +91,17 @@ pub mod wgpu {
 }
 
 /// Makes three tests of each scenario, a function of a [`Layout`]: on the given CPU layouts, on wgpu and on CUDA.
+///
+/// Those on wgpu are ignored unless they are marked `quick`, which says that a software adapter takes seconds.
 #[macro_export]
 macro_rules! scenarios {
-    ($cpus:ident: $($scenario:ident),+ $(,)?) => {$(
+    (quick $cpus:ident: $($scenario:ident),+ $(,)?) => {
+        $crate::scenarios!(#[doc = "Runs in CI."] $cpus: $($scenario),+);
+    };
+    ($cpus:ident: $($scenario:ident),+ $(,)?) => {
+        $crate::scenarios!(#[ignore = "needs a GPU under wgpu"] $cpus: $($scenario),+);
+    };
+    (#[$wgpu:meta] $cpus:ident: $($scenario:ident),+) => {$(
         mod $scenario {
             #[test]
             fn on_the_cpu() {
@@ -101,6 +109,7 @@ macro_rules! scenarios {
             }
 
             #[test]
+            #[$wgpu]
             fn on_wgpu() {
                 if $crate::adapter::adapter().is_some() {
                     $crate::layout::wgpu::$cpus.iter().copied().for_each(super::$scenario);

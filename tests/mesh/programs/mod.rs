@@ -45,8 +45,12 @@ impl Drop for Program {
 }
 
 fn random_programs_agree_with_flex(layout: Layout) {
+    agree_with_flex(layout, seeds());
+}
+
+pub fn agree_with_flex(layout: Layout, seeds: Range<u64>) {
     let mesh = layout.open();
-    for seed in seeds() {
+    for seed in seeds {
         let program = Program { seed, ops: generate(seed) };
         let [expected, found] = [Device::flex(), mesh.device()].map(|device| Machine::run(&program.ops, device));
         assert_eq!(found.len(), expected.len());
