@@ -28,7 +28,8 @@ fn digits_f32(x: f32) -> u32 { return (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
 fn div_f32(a: f32, b: f32) -> f32 {
   let guess = fixed_f32(a / fixed_f32(b));
   let fields = vec3(size_f32(a), size_f32(b), size_f32(guess)) >> vec3(23u);
-  let rest = bitcast<i32>((digits_f32(a) << ((fields.x + 150u - fields.y - fields.z) & 31u)) - digits_f32(guess) * digits_f32(b));
+  let shift = (fields.x + 150u - fields.y - fields.z) & 31u;
+  let rest = bitcast<i32>((digits_f32(a) << shift) - digits_f32(guess) * digits_f32(b));
   let unit = signed_f32(bitcast<f32>((fields.z - 23u) << 23u), guess);
   let is_normal = all(fields > vec3(0u, 0u, 48u)) & all(fields < vec3(255u));
   return fixed_f32(select(guess, guess + f32(rest) / f32(digits_f32(b)) * unit, is_normal));
@@ -102,7 +103,9 @@ fn erf_f64(x: f64) -> f64 {
 }
 
 // These two go step for step as the CPU's.
-fn random_uniform(key: i64, counter: i64) -> f32 { return mul_f32(f32(u32(random_bits(key, counter) >> 40u)), UNIT_24); }
+fn random_uniform(key: i64, counter: i64) -> f32 {
+  return mul_f32(f32(u32(random_bits(key, counter) >> 40u)), UNIT_24);
+}
 
 fn random_normal(key: i64, counter: i64) -> f32 {
   let bits = random_bits(key, counter);
