@@ -8,17 +8,16 @@ use burn::backend::{BackendTensor, DispatchDevice, DispatchKindConversion, Dispa
 use burn::tensor::TensorData;
 use burn_backend::tensor::FloatTensor;
 use burn_backend::{DType, Shape};
-use burn_ir::{CustomOpIr, OperationIr, ScalarIr, TensorIr};
+use burn_ir::{CustomOpIr, ScalarIr, TensorIr};
 use burn_remote::server::BackendServer;
 use burn_remote::{CustomOpClient, RemoteBackend, RouterClient};
-use burn_router::RouterTensor;
 use parking_lot::Mutex;
 
 use crate::engine::Read;
 use crate::entrance::{Backend, Client};
-use crate::{Error, Mesh, Pin, host, lower};
+use crate::{Error, Mesh, Pin};
 
-const OP: &str = "burn_mesh::parcel";
+pub const OP: &str = "burn_mesh::parcel";
 
 /// What a ticket stands for.
 pub enum Parcel {
@@ -73,32 +72,8 @@ impl Mesh {
     }
 }
 
-/// Has the server hand another crate's op to `run`, in terms of the engine's tensors.
-fn passing_on(
-    server: BackendServer<Backend>,
-    id: &str,
-    client: &Client,
-    run: impl Fn(&Client, CustomOpIr) -> Vec<RouterTensor<Client>> + Send + Sync + 'static,
-) -> BackendServer<Backend> {
-    let client = client.clone();
-    server.with_custom_op(id, move |handles, op, _| {
-        let inputs = op.inputs.iter().map(|input| handles.get_float_tensor::<Backend>(input).into_ir()).collect();
-        let fresh = |like: &TensorIr| TensorIr::uninit(client.create_empty_handle(), like.shape.clone(), like.dtype);
-        let ours = CustomOpIr { inputs, outputs: op.outputs.iter().map(fresh).collect(), ..op.clone() };
-        for (output, result) in op.outputs.iter().zip(run(&client, ours)) {
-            handles.register_handle(output.id, result);
-        }
-    })
-}
-
-/// Teaches the server the op, and those of other crates that the mesh runs.
-pub fn with_handler(mut server: BackendServer<Backend>, client: &Client) -> BackendServer<Backend> {
-    for id in lower::CUSTOM_OPS {
-        server = passing_on(server, id, client, |client, op| client.register(OperationIr::Custom(op)));
-    }
-    for (id, compute) in host::HOST_OPS {
-        server = passing_on(server, id, client, move |client, op| host::run(client, &op, compute));
-    }
+/// Teaches the server the op.
+pub fn with_handler(server: BackendServer<Backend>, client: &Client) -> BackendServer<Backend> {
     let client = client.clone();
     server.with_custom_op(OP, move |handles, op, _| {
         let ticket = op.scalars[0].elem::<u64>();

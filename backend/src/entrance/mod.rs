@@ -1,6 +1,8 @@
 //! The way into stock Burn. `Device` is a closed enum, so the mesh is a router backend that Burn's own
 //! remote server hosts on the loopback interface. Nothing outside this module knows that.
 
+mod foreign;
+mod mend;
 mod relay;
 mod tuning;
 
@@ -64,6 +66,7 @@ impl Entrance {
             clients[index as usize].clone()
         };
         let server = custom::with_handler(BackendServer::<Backend>::new([client.device()]), &client);
+        let server = foreign::with_handlers(server, &client);
         threads.spawn(server.with_authorizer(authorizer).serve_async(WebSocketTransport::from_listener(inner)));
         threads.spawn(relay::serve(listener, behind));
         *client.0.threads.lock() = Some(threads);
@@ -124,6 +127,12 @@ impl Client {
             });
             outcome.unwrap_or_else(|error| engine.defer(error));
         }
+    }
+
+    /// Tensors that carry `error` to whoever reads them.
+    pub fn failed(&self, tensors: &[TensorIr], error: Error) -> Vec<RouterTensor<Self>> {
+        self.post(|engine, thread| engine.fail(&tensors.iter().collect::<Vec<_>>(), error, thread));
+        tensors.iter().map(|x| RouterTensor::new(x.id, x.shape.clone(), x.dtype, self.clone())).collect()
     }
 
     pub fn host_fallbacks(&self) -> &AtomicU64 {

@@ -5,7 +5,7 @@ mod svd;
 use std::sync::atomic::Ordering;
 
 use burn_backend::TensorData;
-use burn_ir::{CustomOpIr, TensorIr};
+use burn_ir::CustomOpIr;
 use burn_router::{RouterClient, RouterTensor};
 
 use crate::Error;
@@ -27,11 +27,7 @@ pub fn run(client: &Client, op: &CustomOpIr, compute: Compute) -> Vec<RouterTens
     });
     match results {
         Ok(results) => results.into_iter().map(|data| client.register_tensor_data(data)).collect(),
-        Err(error) => {
-            let outputs: Vec<&TensorIr> = op.outputs.iter().collect();
-            client.post(|engine, thread| engine.fail(&outputs, error, thread));
-            outputs.iter().map(|x| RouterTensor::new(x.id, x.shape.clone(), x.dtype, client.clone())).collect()
-        }
+        Err(error) => client.failed(&op.outputs, error),
     }
 }
 

@@ -3,9 +3,9 @@
 use burn_ir::{GatherNdOpIr, PadModeIr, PadOpIr, ScatterNdOpIr, TensorIr, UnfoldOpIr};
 use burn_mesh_ir::{Builder, MapOp, NodeId, Number, Op, Span};
 
+use super::Lowering;
 use super::places::index_type;
-use super::{Lowering, invalid};
-use crate::{Error, data};
+use crate::data;
 
 impl Lowering<'_> {
     pub(super) fn unfold(&mut self, op: &UnfoldOpIr) -> NodeId {
@@ -20,32 +20,27 @@ impl Lowering<'_> {
         self.permute(windows, (0..=rank).filter(|&dim| dim != op.dim + 1).chain([op.dim + 1]))
     }
 
-    pub(super) fn pad(&mut self, op: &PadOpIr) -> Result<NodeId, Error> {
+    /// Burn has checked that there are enough elements to repeat.
+    pub(super) fn pad(&mut self, op: &PadOpIr) -> NodeId {
         let (dtype, shape, mut x) = (self.out().dtype, &self.out().shape, self.get(&op.input));
         if let PadModeIr::Constant(value) = op.mode {
             let value = self.scalar_of(data::number(value), dtype);
             let operands = [self.broadcast(value, shape), x];
             let spans = op.padding.iter().map(|pad| Span::from(pad.0)).collect();
-            return Ok(self.op(Op::Update(spans), &operands, dtype, shape));
+            return self.op(Op::Update(spans), &operands, dtype, shape);
         }
-        let reflects = matches!(op.mode, PadModeIr::Reflect);
-        for (dim, &(before, after)) in op.padding.iter().enumerate().filter(|(_, pad)| **pad != (0, 0)) {
-            let extent = op.input.shape[dim];
-            if extent == 0 || reflects && before.max(after) >= extent {
-                let why = format!("a dimension of size {extent} is too short to repeat {before} and {after} elements");
-                return Err(invalid("pad", why));
-            }
+        for (dim, &(before, _)) in op.padding.iter().enumerate().filter(|(_, pad)| **pad != (0, 0)) {
             let places = self.places(index_type(shape[dim]), shape[dim], dim, shape.len());
             let mut index = self.by(MapOp::Sub, places, before);
-            if reflects {
+            if matches!(op.mode, PadModeIr::Reflect) {
                 let raised = self.map(MapOp::Abs, &[index]);
-                let beyond = self.by(MapOp::Sub, raised, 2 * (extent - 1));
+                let beyond = self.by(MapOp::Sub, raised, 2 * (op.input.shape[dim] - 1));
                 let mirrored = self.map(MapOp::Neg, &[beyond]);
                 index = self.map(MapOp::Min, &[raised, mirrored]);
             }
             x = self.pick(x, dim, index);
         }
-        Ok(x)
+        x
     }
 
     pub(super) fn gather_nd(&mut self, op: &GatherNdOpIr) -> NodeId {

@@ -62,6 +62,10 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(&mut self, op: &OperationIr) -> Result<Results, Error> {
+        if matches!(op, OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) if numeric::is_undefined(op))
+        {
+            return Err(invalid(&name(op), "the dimension that it reduces is empty".into()));
+        }
         // So no op has to think of an empty result.
         if self.types.iter().all(|ty| ty.elements() == 0) {
             return Ok(self.types.iter().map(|ty| self.full(Number::Int(0), ty.dtype, &ty.shape)).collect());
@@ -70,7 +74,7 @@ impl<'a> Lowering<'a> {
             OperationIr::BaseFloat(op) | OperationIr::BaseInt(op) | OperationIr::BaseBool(op) => {
                 smallvec![self.base(op)]
             }
-            OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) => self.numeric(op)?,
+            OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) => self.numeric(op),
             OperationIr::Float(_, op) => smallvec![self.float(op)?],
             OperationIr::Int(op) => smallvec![self.int(op)],
             OperationIr::Bool(op) => smallvec![self.bool(op)],

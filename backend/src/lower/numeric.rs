@@ -5,10 +5,21 @@ use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, ReduceOp};
 use smallvec::smallvec;
 
 use super::{Lowering, Results};
-use crate::{Error, data};
+use crate::data;
+
+/// Whether the op asks for what no elements have: an extreme, or its place.
+pub fn is_undefined(op: &NumericOperationIr) -> bool {
+    use NumericOperationIr::*;
+    match op {
+        Max(op) | Min(op) | MaxAbs(op) => op.input.shape.contains(&0),
+        MaxDim(op) | MinDim(op) | MaxAbsDim(op) | ArgMax(op) | ArgMin(op) => op.input.shape[op.axis] == 0,
+        MaxDimWithIndices(op) | MinDimWithIndices(op) => op.tensor.shape[op.dim] == 0,
+        _ => false,
+    }
+}
 
 impl Lowering<'_> {
-    pub(super) fn numeric(&mut self, op: &NumericOperationIr) -> Result<Results, Error> {
+    pub(super) fn numeric(&mut self, op: &NumericOperationIr) -> Results {
         use NumericOperationIr::*;
         let (dtype, shape) = (self.out().dtype, &self.out().shape);
         let reduction = match op {
@@ -95,21 +106,21 @@ impl Lowering<'_> {
             }
             MaxDimWithIndices(op) | MinDimWithIndices(op) => {
                 let x = self.wide(&op.tensor);
-                return Ok(self.extreme(reduction, x, op.dim).into());
+                return self.extreme(reduction, x, op.dim).into();
             }
             CumSum(op) | CumProd(op) | CumMin(op) | CumMax(op) => self.scan(reduction, self.get(&op.input), op.axis),
 
             Sort(op) => self.sort(self.get(&op.input), op.dim, op.descending)[0],
             ArgSort(op) => self.sort(self.get(&op.input), op.dim, op.descending)[1],
-            SortWithIndices(op) => return Ok(self.sort(self.get(&op.input), op.dim, op.descending).into()),
+            SortWithIndices(op) => return self.sort(self.get(&op.input), op.dim, op.descending).into(),
             TopK(op) => self.sort(self.get(&op.input), op.axis, true)[0],
             ArgTopK(op) => self.sort(self.get(&op.input), op.axis, true)[1],
-            TopKWithIndices(op) => return Ok(self.sort(self.get(&op.tensor), op.dim, true).into()),
+            TopKWithIndices(op) => return self.sort(self.get(&op.tensor), op.dim, true).into(),
 
             IntRandom(op) => self.random(op.distribution),
-            Pad(op) => self.pad(op)?,
+            Pad(op) => self.pad(op),
         };
-        Ok(smallvec![result])
+        smallvec![result]
     }
 
     fn order(&mut self, [a, b]: [NodeId; 2], descending: bool, strict: bool) -> NodeId {

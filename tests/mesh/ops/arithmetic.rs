@@ -3,6 +3,7 @@
 use burn::prelude::*;
 use burn::tensor::activation::{gelu, hard_sigmoid, leaky_relu, log_sigmoid, log_softmax, relu, sigmoid, softmax};
 use burn::tensor::{DType, FloatDType, IntDType};
+use burn_mesh_tests::check::assert_fails;
 use burn_mesh_tests::layout::{Layout, ONE_CPU};
 use burn_mesh_tests::scenarios;
 
@@ -133,4 +134,8 @@ fn empty_tensors(layout: Layout) {
         run.show(full.select_assign(1, none, x.clone(), burn::tensor::IndexingUpdateOp::Add));
         run.show(x.pad([(0, 0), (1, 2)], 4.0));
     });
+    // flex panics on these.
+    let x = Tensor::<2>::zeros([3, 0], &cases.mesh.device());
+    assert_fails(x.clone().max().try_into_data(), &["max", "empty"]);
+    assert_fails(x.argmin(1).try_into_data(), &["arg_min", "empty"]);
 }

@@ -2,7 +2,7 @@
 
 mod arithmetic;
 mod cases;
-mod host;
+mod custom;
 mod images;
 mod indexing;
 mod layers;
