@@ -88,9 +88,9 @@ def table(timings: dict[str, Timing | None]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["gpt-small", "gpt2", "llama-1b"])
+    parser.add_argument("model", choices=["gpt-small", "gpt2", "llama-1b", "resnet50"])
     parser.add_argument("--modes", nargs="*", choices=TORCH_MODES, default=["eager", "compile"], help="PyTorch's modes")
-    parser.add_argument("--batch", type=int, help="sequences in a step (default: the model's own)")
+    parser.add_argument("--batch", type=int, help="sequences or images in a step (default: the model's own)")
     parser.add_argument("--steps", type=int, default=30, help="steps to run; the Burn peer always runs 20")
     parser.add_argument("--bench", type=Path, metavar="PATH", help="a built bench example (default: build it)")
     parser.add_argument("--burn", type=Path, metavar="PATH", help="a built peer from benchmarks/burn")

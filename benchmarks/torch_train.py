@@ -8,7 +8,7 @@ import argparse
 import json
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -33,6 +33,7 @@ MODELS = {
     "llama-1b": Size(batch=4, seq=2048, width=2048, heads=32, layers=16, vocab=128256, llama=True),
 }
 QUERIES_PER_KEY = 4
+RESNET, RESNET_BATCH, IMAGE_SIDE, CLASSES = "resnet50", 128, 224, 1000
 
 
 class GptBlock(nn.Module):
@@ -101,20 +102,42 @@ class Decoder(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def measure(size: Size, mode: str, steps: int) -> dict[str, float | str]:
+class Classifier(nn.Module):
+    """torchvision's ResNet-50; returns the loss."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        from torchvision.models import resnet50  # Only this model needs the package.
+
+        self.net = resnet50()
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.net(images), labels)
+
+
+def draw_batch(size: Size | None, batch: int) -> tuple[Tensor, Tensor]:
+    """Tokens come from the host. Images are drawn on the device."""
+    if size is None:
+        with torch.device("cuda"):
+            return torch.rand(batch, 3, IMAGE_SIDE, IMAGE_SIDE), torch.randint(CLASSES, (batch,))
+    ids = torch.randint(size.vocab, (batch, size.seq + 1)).cuda()
+    return ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
+
+
+def measure(size: Size | None, batch: int, mode: str, steps: int) -> dict[str, float | str]:
+    """Without a size, the model is ResNet-50."""
     torch.compiler.reset()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     began = time.perf_counter()
     with torch.device("cuda"):
-        model = Decoder(size)
+        model = Decoder(size) if size else Classifier()
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
     forward = model if mode == "eager" else torch.compile(model, mode="reduce-overhead" if mode == "graphs" else None)
     ends = []
     for _ in range(steps):
-        ids = torch.randint(size.vocab, (size.batch, size.seq + 1)).cuda()
         with torch.autocast("cuda", torch.bfloat16):
-            loss = forward(ids[:, :-1].contiguous(), ids[:, 1:].contiguous())
+            loss = forward(*draw_batch(size, batch))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -123,7 +146,7 @@ def measure(size: Size, mode: str, steps: int) -> dict[str, float | str]:
     step = statistics.median(b - a for a, b in pairwise(ends[steps // 2 :]))
     return {
         "step_ms": round(step * 1e3, 2),
-        "tokens_per_s": round(size.batch * size.seq / step),
+        "tokens_per_s" if size else "images_per_s": round(batch * (size.seq if size else 1) / step),
         "peak_gib": round(torch.cuda.max_memory_reserved() / 2**30, 2),
         "first_step_s": round(ends[0] - began, 1),
         "loss": round(last, 3),
@@ -133,20 +156,19 @@ def measure(size: Size, mode: str, steps: int) -> dict[str, float | str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", choices=[*MODELS, RESNET])
     parser.add_argument("modes", nargs="+", choices=["eager", "compile", "graphs"])
-    parser.add_argument("--batch", type=int, help="sequences in a step (default: the model's own)")
+    parser.add_argument("--batch", type=int, help="sequences or images in a step (default: the model's own)")
     parser.add_argument("--steps", type=int, default=30, help="the median of the later half is reported")
     args = parser.parse_args()
-    size = MODELS[args.model]
-    if args.batch is not None:
-        size = replace(size, batch=args.batch)
-    if size.batch < 1 or args.steps < 3:
+    size = MODELS.get(args.model)
+    batch = (size.batch if size else RESNET_BATCH) if args.batch is None else args.batch
+    if batch < 1 or args.steps < 3:
         parser.error("--batch must be 1 or more, and --steps 3 or more")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA GPU")
     for mode in args.modes:
-        print(json.dumps({"model": args.model, "mode": mode, **measure(size, mode, args.steps)}), flush=True)
+        print(json.dumps({"model": args.model, "mode": mode, **measure(size, batch, mode, args.steps)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-//! Times training steps as the peers in `benchmarks/` do, transfers between the host and a mesh, or planning.
+//! Times training steps as the peers in `benchmarks/` do, single ops, transfers between the host and a mesh, or planning.
 
+mod ops;
 mod peak;
 mod planning;
 mod training;
 mod transfer;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -23,6 +25,8 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Times single ops and small programs
+    Ops(ops::Args),
     /// Times bulk uploads and reads
     Transfer(transfer::Args),
     /// Times the planning of a large model for many members
@@ -32,6 +36,7 @@ enum Command {
 fn main() -> ExitCode {
     let args = Args::parse();
     cli::exit(match args.command {
+        Some(Command::Ops(args)) => ops::run(args),
         Some(Command::Transfer(args)) => transfer::run(args),
         Some(Command::Plan(args)) => planning::run(args),
         None => training::run(args.training),

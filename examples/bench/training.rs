@@ -1,31 +1,24 @@
-//! The time of a training step: AdamW on random tokens, with the loss read on the host every step.
+//! The time of a training step: AdamW on random batches, with the loss read on the host every step.
 
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use burn::optim::AdamWConfig;
 use burn::prelude::*;
 use burn_mesh::Mesh;
-use burn_mesh_examples::batch::Batch;
-use burn_mesh_examples::models::Decoder;
-use burn_mesh_examples::presets::{self, Size};
-use burn_mesh_examples::train::update;
+use burn_mesh_examples::presets;
 use indicatif::HumanBytes;
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
+use crate::workload::{RESNET, Workload};
 use crate::{median, members, peak};
-
-/// The length of the random text that batches are cut from.
-const TOKENS: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(required = true, help = format!("One of {}", presets::names()))]
+    #[arg(required = true, help = format!("One of {}, {RESNET}", presets::names()))]
     model: Option<String>,
-    /// Sequences in a step [default: the model's own]
+    /// Sequences or images in a step [default: the model's own]
     #[arg(long, value_name = "N")]
     batch: Option<NonZeroUsize>,
     /// Steps to run. The median of the later half is reported
@@ -75,27 +68,27 @@ impl Figure {
 
 pub fn run(args: Args) -> Result<()> {
     let name = args.model.unwrap_or_default();
-    let size = Size::named(&name)?;
-    let size = Size { batch: args.batch.map_or(size.batch, NonZeroUsize::get), ..size };
+    let workload = Workload::named(&name, args.batch)?;
     ensure!(args.steps >= 3, "--steps must be 3 or more, since the earlier half only warms up");
     ensure!(args.peak_tflops.is_none_or(|peak| peak > 0.0), "--peak-tflops must be above zero");
 
     let mesh = if args.flex { None } else { Some(Mesh::auto()?) };
     let mesh = mesh.as_ref();
-    let timing = time(size, args.steps, mesh)?;
+    let timing = time(workload, args.steps, mesh)?;
+    let (items, [key, label]) = workload.items();
 
     let mut figures = vec![
         Figure::plain("model", "model", name),
-        Figure::plain("batch", "batch", size.batch),
+        Figure::plain("batch", "batch", workload.batch()),
         Figure::plain("mode", "backend", mesh.map_or("flex".into(), |mesh| format!("mesh {}", mesh.precision()))),
         Figure::plain("gpu", "members", mesh.map_or("cpu".into(), members)),
         Figure::real("step_ms", "step time", timing.step_s * 1e3, 2, " ms"),
-        Figure::real("tokens_per_s", "tokens/s", size.tokens_per_step() as f64 / timing.step_s, 0, ""),
+        Figure::real(key, label, items as f64 / timing.step_s, 0, ""),
         Figure::real("first_step_s", "first step", timing.first_step_s, 2, " s"),
         Figure::real("loss", "last loss", timing.loss.into(), 3, ""),
     ];
     if let Some(peak) = args.peak_tflops.or_else(|| peak::tflops(mesh?)) {
-        let share = Decoder::flops_per_step(size) / timing.step_s / (peak * 1e12);
+        let share = workload.flops() / timing.step_s / (peak * 1e12);
         figures.push(Figure::real("mfu_percent", "MFU", share * 100.0, 1, &format!("% of {peak} TFLOP/s")));
     }
     if let Some(stats) = mesh.map(Mesh::stats) {
@@ -118,19 +111,13 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Trains on the mesh, or on flex without one.
-fn time(size: Size, steps: usize, mesh: Option<&Mesh>) -> Result<Timing> {
+fn time(workload: Workload, steps: usize, mesh: Option<&Mesh>) -> Result<Timing> {
     let device = mesh.map_or_else(Device::flex, Mesh::device).autodiff();
-    let mut rng = StdRng::seed_from_u64(0);
-    let tokens: Vec<_> = (0..TOKENS).map(|_| rng.random_range(0..size.vocab as i32)).collect();
-
     let began = Instant::now();
-    let mut model = Decoder::new(size, &device);
-    let mut optimizer = AdamWConfig::new().init();
+    let mut step = workload.start(device.clone());
     let (mut ends, mut launches, mut last_loss) = (Vec::new(), Vec::new(), f32::NAN);
     for _ in 0..steps {
-        let loss = model.loss(Batch::windows(&tokens, size, &mut rng, &device));
-        model = update(model, &mut optimizer, 3e-4, &loss);
-        last_loss = loss.try_into_scalar()?;
+        last_loss = step().try_into_scalar()?;
         ends.push(began.elapsed().as_secs_f64());
         launches.push(mesh.map_or(0, |mesh| mesh.stats().launches) as f64);
     }

@@ -2,17 +2,22 @@
 
 use std::array;
 
+use burn::optim::SgdConfig;
 use burn::prelude::*;
 use burn::tensor::DType;
 use burn::tensor::module::*;
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
-use burn_mesh_tests::check::{assert_same_weights, values};
-use burn_mesh_tests::layout::Layout;
+use burn_mesh::Precision;
+use burn_mesh_tests::check::{F32_TOLERANCE, assert_close, assert_same_weights, values};
+use burn_mesh_tests::layout::{Layout, OpenMesh};
 use burn_mesh_tests::scenarios;
-use burn_mesh_tests::tasks::noise;
+use burn_mesh_tests::tasks::{Vision, noise};
+use burn_mesh_tests::training::Training;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
+scenarios!(CPUS: a_resnet_trains_as_on_flex);
 scenarios!(SOME_CPUS: random_convolutions_agree_with_flex);
+scenarios!(DEVICES: a_resnet_in_bf16_follows_f32);
 
 type Function<const R: usize, Options> = fn(Tensor<R>, Tensor<R>, Option<Tensor<1>>, Options) -> Tensor<R>;
 
@@ -66,4 +71,26 @@ fn random_convolutions_agree_with_flex(layout: Layout) {
         assert_same_weights(format!("seed {seed}"), &found, &expected);
     }
     assert_eq!(mesh.stats().host_fallbacks, 0);
+}
+
+/// Adam would blow up the noise in the gradients that batch norm cancels.
+fn train(device: Device) -> (Vec<f64>, Vec<Vec<f64>>) {
+    let mut training = Training::new(Vision { batch: 5 }, device);
+    training.optimizer = SgdConfig::new().init();
+    ([training.losses(4), training.early_losses(2)].concat(), training.weights())
+}
+
+fn a_resnet_trains_as_on_flex(layout: Layout) {
+    let mesh = layout.open();
+    let (found, expected) = (train(mesh.device()), train(Device::flex()));
+    assert_close("the losses", &found.0, &expected.0, F32_TOLERANCE);
+    assert_same_weights("the weights and the running statistics", &found.1, &expected.1);
+    assert_eq!(mesh.stats().host_fallbacks, 0);
+}
+
+fn a_resnet_in_bf16_follows_f32(layout: Layout) {
+    let mesh = OpenMesh::new(layout.builder().precision(Precision::Bf16));
+    let (found, expected) = (train(mesh.device()).0, train(Device::flex()).0);
+    assert_close("the losses", &found, &expected, 0.02);
+    assert_ne!(found, expected);
 }
