@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the ops of `bench ops` in burn-mesh and in PyTorch eager, one after the other on one GPU, and prints one table.
 
-Each time runs from the call until the device is idle.
+A round makes several calls, each on operands of its own, and waits until the device is idle. Times are for one call.
 """
 
 import argparse
@@ -29,8 +29,8 @@ PROGRAMS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "gated sum": lambda x, y, _: x.sigmoid() * y + x,
     "cast": lambda x, *_: x.bfloat16(),
     "mask": lambda x, y, _: x.masked_fill(y < 0, 0),
-    "transpose": lambda x, *_: x.T.contiguous(),
-    "flip": lambda x, *_: x.flip(1),
+    "add a transpose": lambda x, y, _: y.view(x.T.shape) + x.T,
+    "add a flip": lambda x, y, _: x.flip(1) + y,
     "concatenate": lambda x, y, _: torch.cat([x, y], 1),
     "pad": lambda x, *_: F.pad(x, (1, 1, 1, 1)),
     "sum": lambda x, *_: x.sum(),
@@ -52,17 +52,17 @@ PROGRAMS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
 }
 
 
-def measure(op: str, size: str) -> float:
+def measure(op: str, size: str, calls: int) -> float:
     """The median time in ms."""
-    rows, columns = map(int, size.split("x"))
+    shape = tuple(map(int, size.split("x")))
     with torch.device("cuda"):
-        operands = torch.randn(rows, columns), torch.randn(rows, columns), torch.randint(rows, (rows,))
+        operands = [(torch.randn(shape), torch.randn(shape), torch.randint(shape[0], shape[:1])) for _ in range(calls)]
     times = []
     for _ in range(WARM_UP_ROUNDS + TIMED_ROUNDS):
         began = time.perf_counter()
-        PROGRAMS[op](*operands)
+        results = [PROGRAMS[op](*each) for each in operands]
         torch.cuda.synchronize()
-        times.append(time.perf_counter() - began)
+        times.append((time.perf_counter() - began) / len(results))
     return statistics.median(times[WARM_UP_ROUNDS:]) * 1e3
 
 
@@ -70,16 +70,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path, help="the built bench example")
     parser.add_argument("sizes", nargs="*", metavar="ROWSxCOLUMNS", help="default: those of `bench ops`")
+    parser.add_argument("--calls", type=int, default=8, help="calls in a round")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA GPU")
-    command = [str(args.bench.resolve()), "ops", "--json", *args.sizes]
+    command = [str(args.bench.resolve()), "ops", "--json", "--calls", str(args.calls), *args.sizes]
     env = {"BURN_MESH_MEMBERS": "cuda:0", **os.environ}
     output = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
     rows: dict[str, dict[str, str]] = {}
     for ours in map(json.loads, output.splitlines()):
-        theirs = measure(ours["op"], ours["size"])
-        rows.setdefault(ours["op"], {})[ours["size"]] = f"{ours['ms']:.2f} / {theirs:.2f} ({theirs / ours['ms']:.2f}x)"
+        theirs = measure(ours["op"], ours["size"], args.calls)
+        rows.setdefault(ours["op"], {})[ours["size"]] = f"{ours['ms']:.3f} / {theirs:.3f} ({theirs / ours['ms']:.2f}x)"
     sizes = list(next(iter(rows.values())))
     print("Each cell: our ms / PyTorch's ms (our speed)\n")
     for row in [["", *sizes], ["---"] * (len(sizes) + 1), *([op, *cells.values()] for op, cells in rows.items())]:

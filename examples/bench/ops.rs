@@ -1,7 +1,7 @@
-//! The time of single ops and small programs, from the call until the device is idle. `benchmarks/torch_ops.py` has
-//! the same ones.
+//! The time of single ops and small programs. `benchmarks/torch_ops.py` has the same ones.
 
 use std::io::{Write, stdout};
+use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,9 @@ pub struct Args {
     /// Sizes of the f32 matrices
     #[arg(value_name = "ROWSxCOLUMNS", default_values = ["64x64", "4099x8191", "16384x16384"], value_parser = size)]
     sizes: Vec<[usize; 2]>,
+    /// Calls, each on operands of its own, before each wait for the device. They share the time of that wait
+    #[arg(long, value_name = "N", default_value = "8")]
+    calls: NonZeroUsize,
     /// Print one line of JSON for each
     #[arg(long)]
     json: bool,
@@ -42,6 +45,16 @@ struct Operands {
     rows: Tensor<1, Int>,
 }
 
+impl Operands {
+    fn draw(shape: [usize; 2], device: &Device) -> Result<Self> {
+        let [x, y] = [(); 2].map(|()| Tensor::<2>::random(shape, Distribution::Normal(0.0, 1.0), device));
+        let rows = Tensor::<1, Int>::random([shape[0]], Distribution::Uniform(0.0, shape[0] as f64), device);
+        // Random tensors are drawn by the first work that uses them.
+        let _: f32 = (x.clone().sum() + y.clone().sum() + rows.clone().float().sum()).try_into_scalar()?;
+        Ok(Self { x, y, rows })
+    }
+}
+
 fn on_planes(x: Tensor<2>, op: impl Fn(Tensor<4>) -> Tensor<4>) -> Tensor<2> {
     op(x.unsqueeze()).flatten(0, 2)
 }
@@ -56,8 +69,9 @@ const PROGRAMS: [(&str, fn(Operands) -> Tensor<2>); 26] = [
     ("gated sum", |it| sigmoid(it.x.clone()) * it.y + it.x),
     ("cast", |it| it.x.cast(DType::BF16)),
     ("mask", |it| it.x.mask_fill(it.y.lower_elem(0.0), 0.0)),
-    ("transpose", |it| it.x.transpose()),
-    ("flip", |it| it.x.flip([1])),
+    // Alone, these two are views and take no time.
+    ("add a transpose", |it| it.x.clone().transpose() + it.y.reshape(it.x.transpose().dims())),
+    ("add a flip", |it| it.x.flip([1]) + it.y),
     ("concatenate", |it| Tensor::cat(vec![it.x, it.y], 1)),
     ("pad", |it| it.x.pad([(1, 1), (1, 1)], PadMode::Constant(0.0))),
     ("sum", |it| it.x.sum().unsqueeze()),
@@ -82,17 +96,14 @@ const PROGRAMS: [(&str, fn(Operands) -> Tensor<2>); 26] = [
 pub fn run(args: Args) -> Result<()> {
     let device = Mesh::auto()?.device();
     for [rows, columns] in args.sizes {
-        let [x, y] = [(); 2].map(|()| Tensor::<2>::random([rows, columns], Distribution::Normal(0.0, 1.0), &device));
-        let numbers = Tensor::<1, Int>::random([rows], Distribution::Uniform(0.0, rows as f64), &device);
-        // Random tensors are drawn by the first work that uses them.
-        let _: f32 = (x.clone().sum() + y.clone().sum() + numbers.clone().float().sum()).try_into_scalar()?;
-        let operands = Operands { x, y, rows: numbers };
+        let operands = (0..args.calls.get()).map(|_| Operands::draw([rows, columns], &device));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
         for (name, program) in PROGRAMS {
             let round = |_| {
                 let began = Instant::now();
-                let _result = program(operands.clone());
+                let _results: Vec<_> = operands.iter().cloned().map(program).collect();
                 device.sync()?;
-                Ok(began.elapsed().as_secs_f64() * 1e3)
+                Ok(began.elapsed().as_secs_f64() * 1e3 / operands.len() as f64)
             };
             let rounds = (0..WARM_UP_ROUNDS + TIMED_ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
             let (size, ms) = (format!("{rows}x{columns}"), median(rounds[WARM_UP_ROUNDS..].into()));

@@ -90,6 +90,7 @@ fn map_dtypes_fit(op: MapOp, operands: &[&Type], out: DType) -> bool {
     let all = |operands: &[&Type], dtype| operands.iter().all(|x| x.dtype == dtype);
     match op {
         MapOp::Cast => true,
+        MapOp::Bits => matches!((operands[0].dtype, out), (DType::F32, DType::I32) | (DType::F64, DType::I64)),
         MapOp::Select => operands[0].dtype == DType::Bool && all(&operands[1..], out),
         _ if op.is_comparison() => out == DType::Bool && all(operands, operands[0].dtype),
         _ if op.is_random() => out == DType::F32 && all(operands, DType::I64),

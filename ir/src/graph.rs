@@ -157,11 +157,7 @@ pub trait Builder {
     /// Any map but a cast.
     fn map(&mut self, op: MapOp, inputs: &[NodeId]) -> NodeId {
         let shape = broadcast_shapes(inputs.iter().map(|&input| &self.node(input).ty.shape[..]));
-        let dtype = match op {
-            _ if op.is_comparison() => DType::Bool,
-            _ if op.is_random() => DType::F32,
-            _ => self.dtype(inputs[inputs.len() - 1]),
-        };
+        let dtype = op.result_type(self.dtype(inputs[inputs.len() - 1]));
         self.op(Op::Map(op), inputs, dtype, &shape)
     }
 

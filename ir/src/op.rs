@@ -142,6 +142,8 @@ pub enum MapOp {
     /// From any type. Floats round to nearest, and truncate and saturate into integers, NaN to zero.
     /// Integers wrap. Whatever is not zero becomes true.
     Cast,
+    /// The bits of an `f32` as an `i32`, or of an `f64` as an `i64`.
+    Bits,
     Neg,
     Abs,
     /// Logical on bools and bitwise on integers, as are `And`, `Or` and `Xor`.
@@ -211,6 +213,17 @@ impl MapOp {
             Add | Sub | Mul | Div | Rem | Pow | Atan2 | Max | Min | And | Or | Xor | Shl | Shr | Eq | Ne | Lt | Le
             | Uniform | Normal => 2,
             _ => 1,
+        }
+    }
+
+    /// The type of the result, for all ops but `Cast`.
+    pub fn result_type(self, last_operand: DType) -> DType {
+        match self {
+            Self::Bits if last_operand == DType::F64 => DType::I64,
+            Self::Bits => DType::I32,
+            _ if self.is_comparison() => DType::Bool,
+            _ if self.is_random() => DType::F32,
+            _ => last_operand,
         }
     }
 

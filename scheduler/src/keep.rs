@@ -3,11 +3,12 @@
 //! Before `backward`, Burn's tape holds every interior of attention and of each norm. Storing them all
 //! would undo fusion, so only what fusion would store anyway is kept.
 
-use burn_mesh_ir::{NodeId, Op};
+use burn_mesh_ir::{Graph, NodeId, Op};
 
 use crate::Request;
 use crate::fuse::worth_storing;
 use crate::recompute::{Recompute, repeatable};
+use crate::simplify::widened;
 
 /// The nodes to store, in graph order. No recipe that remains needs a dying input.
 pub fn keep(request: &Request, level: Recompute) -> Vec<NodeId> {
@@ -40,6 +41,13 @@ pub fn keep(request: &Request, level: Recompute) -> Vec<NodeId> {
         pins[i] &= !required[i] && (!stored[i] || matches!(node.op, Op::Input(_)));
     }
 
+    // A result that ends in a view stays one, but the work under it does not wait for a read.
+    for &output in &graph.outputs {
+        if let Some(work) = work_under(graph, &uses, output).filter(|_| !required[output.index()]) {
+            required[work.index()] = true;
+        }
+    }
+
     // What is live on the way to such a result, as an optimizer's moments are, costs only its store.
     let mut beside = required.clone();
     let mut needed = live.clone();
@@ -58,4 +66,15 @@ pub fn keep(request: &Request, level: Recompute) -> Vec<NodeId> {
     kept.sort_unstable();
     kept.dedup();
     kept
+}
+
+/// The node that is computed only for `view`, which nothing uses.
+fn work_under(graph: &Graph, uses: &[u32], view: NodeId) -> Option<NodeId> {
+    let mut id = view;
+    while uses[id.index()] == 1 && graph[id].op.is_view() {
+        id = graph[id].inputs[0];
+    }
+    let is_work = !graph[widened(graph, id).unwrap_or(id)].inputs.is_empty();
+    // A small slice is not worth storing the whole for.
+    (is_work && uses[id.index()] == 1 && graph[id].ty.elements() <= 2 * graph[view].ty.elements()).then_some(id)
 }

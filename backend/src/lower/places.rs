@@ -67,6 +67,16 @@ impl Lowering<'_> {
         self.reshape(x, &[&shape[..dim], extents, &shape[dim + 1..]].concat())
     }
 
+    /// `x` with `dim` split into blocks of `size`. Copies of the last element fill the last block.
+    pub(super) fn in_blocks(&mut self, mut x: NodeId, dim: usize, size: usize) -> NodeId {
+        let (extent, rank) = (self.shape(x)[dim], self.shape(x).len());
+        if !extent.is_multiple_of(size) {
+            let places = self.places(index_type(extent), extent.next_multiple_of(size), dim, rank);
+            x = self.pick(x, dim, places);
+        }
+        self.split(x, dim, &[extent.div_ceil(size), size])
+    }
+
     /// `x` with `dims` as one dimension.
     pub(super) fn merge(&mut self, x: NodeId, dims: std::ops::Range<usize>) -> NodeId {
         let shape = self.shape(x);

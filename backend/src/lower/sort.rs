@@ -9,56 +9,43 @@ use super::places::index_type;
 const SHORT_ROW: usize = 64;
 /// Merging a doubling of a row costs about as much as finding so many of its leaders one by one.
 const LEADERS_PER_MERGE: usize = 4;
+/// A top-k looks at blocks first if a row has this many elements for each that is wanted.
+const SPARSE_LEADERS: usize = 256;
 
 impl Lowering<'_> {
     /// The first elements of `x` in order, as many as the result has along `dim`, and their places.
     pub(super) fn sort(&mut self, x: NodeId, dim: usize, descending: bool) -> [NodeId; 2] {
         let (extent, wanted) = (self.shape(x)[dim], self.out().shape[dim]);
-        let keys = if self.dtype(x).is_float() { self.keys_of_floats(x) } else { x };
-        let keys = if descending { self.map(MapOp::Not, &[keys]) } else { keys };
+        let keys = self.keys(x, descending);
         let order = if extent <= SHORT_ROW {
             self.order_by_counting(keys, dim, wanted)
-        } else if wanted <= LEADERS_PER_MERGE * extent.ilog2() as usize {
-            self.leaders(keys, dim, wanted)
-        } else {
+        } else if wanted > LEADERS_PER_MERGE * extent.ilog2() as usize {
             let order = self.order_by_merging(keys, dim);
             self.narrow(order, dim, 0..wanted)
+        } else if wanted > 1 && extent >= SPARSE_LEADERS * wanted {
+            self.leaders_by_blocks(x, dim, descending, wanted)
+        } else {
+            let places = self.iota(index_type(extent), &self.shape(x), dim);
+            self.leaders([keys, places], dim, wanted)
         };
         let order = self.clamped(order, extent);
         [self.gather(x, dim, order), order]
     }
 
-    /// Integers in the order of the floats: their bits, which exact scaling finds since no op reinterprets them.
+    /// Integers that ascend in the order that is wanted.
+    fn keys(&mut self, x: NodeId, descending: bool) -> NodeId {
+        let keys = if self.dtype(x).is_float() { self.keys_of_floats(x) } else { x };
+        if descending { self.map(MapOp::Not, &[keys]) } else { keys }
+    }
+
     fn keys_of_floats(&mut self, x: NodeId) -> NodeId {
         let x = self.widen(x);
-        let (dtype, bias, digits) = match self.dtype(x) {
-            DType::F64 => (DType::I64, 1022i32, 52),
-            _ => (DType::I32, 126, 23),
-        };
-        let size = self.map(MapOp::Abs, &[x]);
-        let is_small = self.fixed(MapOp::Lt, size, 1.0);
-        let raised = self.fixed(MapOp::Mul, size, 2f64.powi(bias));
-        let mut fraction = self.map(MapOp::Select, &[is_small, raised, size]);
-        let starts = [0, bias].map(|start| self.constant(Number::Int(start.into()), dtype));
-        let mut exponent = self.map(MapOp::Select, &[is_small, starts[0], starts[1]]);
-        for shift in (0..=bias.ilog2()).rev().map(|bit| 1i32 << bit) {
-            let stays = self.fixed(MapOp::Lt, fraction, 2f64.powi(shift));
-            let lowered = self.fixed(MapOp::Mul, fraction, 0.5f64.powi(shift));
-            let counted = self.by(MapOp::Add, exponent, shift as usize);
-            fraction = self.map(MapOp::Select, &[stays, fraction, lowered]);
-            exponent = self.map(MapOp::Select, &[stays, exponent, counted]);
-        }
-        // Only infinity is still 2 or more.
-        let fraction = self.fixed(MapOp::Min, fraction, 2.0);
-        let fraction = self.fixed(MapOp::Mul, fraction, 2f64.powi(digits));
-        let fields = [self.by(MapOp::Mul, exponent, 1 << digits), self.cast(fraction, dtype)];
-        let bits = self.map(MapOp::Add, &fields);
-
-        let signed = [x, self.reciprocal(x)];
-        let least = self.map(MapOp::Min, &signed);
-        let operands = [self.fixed(MapOp::Lt, least, 0.0), self.map(MapOp::Not, &[bits]), bits];
+        let bits = self.map(MapOp::Bits, &[x]);
+        let greatest = self.dtype(bits).bounds().1;
+        // The bits of a negative number grow as it falls.
+        let operands = [self.by(MapOp::Lt, bits, 0), self.map_with(MapOp::Xor, bits, greatest), bits];
         let (keys, is_number) = (self.map(MapOp::Select, &operands), self.map(MapOp::Eq, &[x, x]));
-        self.only(is_number, keys, dtype.bounds().1)
+        self.only(is_number, keys, greatest)
     }
 
     /// Whether the element with one key and place comes before that with another.
@@ -87,17 +74,35 @@ impl Lowering<'_> {
         self.merge(order, dim..dim + 2)
     }
 
-    /// Each round finds the first of the elements that follow the last one found.
-    fn leaders(&mut self, keys: NodeId, dim: usize, wanted: usize) -> NodeId {
-        let shape = self.shape(keys);
-        let places = self.iota(index_type(shape[dim]), &shape, dim);
+    /// One pass over a long row: its leaders lie in the blocks whose own leaders come first.
+    fn leaders_by_blocks(&mut self, x: NodeId, dim: usize, descending: bool, wanted: usize) -> NodeId {
+        let (extent, rank) = (self.shape(x)[dim], self.shape(x).len());
+        let (size, dtype) = ((extent / wanted).isqrt().next_power_of_two(), index_type(extent));
+        let blocks = self.in_blocks(x, dim, size);
+        let keys = self.keys(blocks, descending);
+        let least = self.reduce(ReduceOp::Min, keys, [dim + 1]);
+        let numbers = self.iota(dtype, &self.shape(least), dim);
+        let chosen = self.leaders([least, numbers], dim, wanted);
+
+        let terms = [self.by(MapOp::Mul, chosen, size), self.places(dtype, size, dim + 1, rank + 1)];
+        let places = self.map(MapOp::Add, &terms);
+        // What overhangs the row repeats its last element, and must come after all others.
+        let places = self.merge(places, dim..dim + 2);
+        let candidates = self.pick(x, dim, places);
+        let (exists, keys) = (self.by(MapOp::Lt, places, extent), self.keys(candidates, descending));
+        let keys = self.only(exists, keys, self.dtype(keys).bounds().1);
+        self.leaders([keys, places], dim, wanted)
+    }
+
+    /// The places of the first elements. Each round finds the first of those that follow the last one found.
+    fn leaders(&mut self, [keys, places]: [NodeId; 2], dim: usize, wanted: usize) -> NodeId {
         let (mut found, mut is_left) = (Vec::new(), self.constant(Number::Int(1), DType::Bool));
         for _ in 0..wanted {
             let left = self.only(is_left, keys, self.dtype(keys).bounds().1);
             let key = self.reduce(ReduceOp::Min, left, [dim]);
             let tests = [is_left, self.map(MapOp::Eq, &[keys, key])];
             let leads = self.map(MapOp::And, &tests);
-            let leading = self.only(leads, places, Number::Int(shape[dim] as i64));
+            let leading = self.only(leads, places, self.dtype(places).bounds().1);
             let place = self.reduce(ReduceOp::Min, leading, [dim]);
             is_left = self.precedes([key, place], [keys, places]);
             found.push(place);

@@ -115,6 +115,7 @@ int_ops!(i64_op, i64);
 pub fn map(op: MapOp, dtype: DType) -> Option<Loop> {
     let class = Class::of(dtype);
     Some(match (op, class) {
+        (MapOp::Bits, _) => return None,
         (MapOp::Uniform, _) => each!(|key: i64, counter: i64| random::uniform(key, counter)),
         (MapOp::Normal, _) => each!(|key: i64, counter: i64| random::normal(key, counter)),
         (MapOp::Select, Class::F32 | Class::I32) => each!(|c: i32, a: u32, b: u32| if c != 0 { a } else { b }),

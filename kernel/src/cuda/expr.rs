@@ -50,6 +50,8 @@ pub fn apply(op: MapOp, from: DType, to: DType, operands: &[&str]) -> String {
     let (a, b) = (operands[0], operands[operands.len().min(2) - 1]);
     let result = match op {
         MapOp::Cast => return cast(a, from, to),
+        MapOp::Bits if from == DType::F64 => format!("__double_as_longlong({a})"),
+        MapOp::Bits => format!("__float_as_int({a})"),
         MapOp::Select => format!("{a} ? {b} : {}", operands[2]),
         MapOp::Uniform => format!("random_uniform({a}, {b})"),
         MapOp::Normal => format!("random_normal({a}, {b})"),

@@ -62,6 +62,7 @@ pub fn apply(op: MapOp, from: DType, to: DType, operands: &[&str]) -> String {
     };
     let result = match op {
         MapOp::Cast => return cast(a, from, to),
+        MapOp::Bits => format!("bitcast<{to}>({a})"),
         MapOp::Select => format!("select({}, {b}, {a} != 0u)", operands[2]),
         MapOp::Uniform => format!("random_uniform({a}, {b})"),
         MapOp::Normal => format!("random_normal({a}, {b})"),

@@ -71,11 +71,7 @@ impl Builder {
     }
 
     pub fn map(&mut self, op: MapOp, operands: &[ValueId]) -> ValueId {
-        let dtype = match op {
-            _ if op.is_comparison() => DType::Bool,
-            _ if op.is_random() => DType::F32,
-            _ => self.dtype(operands[operands.len() - 1]),
-        };
+        let dtype = op.result_type(self.dtype(operands[operands.len() - 1]));
         self.push(dtype, Expr::Map(op, operands.into()))
     }
 

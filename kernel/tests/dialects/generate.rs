@@ -66,6 +66,10 @@ pub fn every_op(dtype: DType) -> Case {
             b.store(value, &dense).tolerance = if is_rounded(op, dtype) { tolerance(dtype) } else { (0.0, 0.0) };
         }
     }
+    if matches!(dtype, F32 | F64) {
+        let bits = b.map(Bits, &[x]);
+        b.store(bits, &dense);
+    }
     let quotient = b.map(Div, &[x, shared]);
     b.store(quotient, &dense).tolerance = tolerance(dtype);
     for to in DTYPES {

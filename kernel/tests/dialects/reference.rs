@@ -84,6 +84,8 @@ fn map(op: MapOp, from: DType, to: DType, operands: [Number; 3]) -> Number {
     let through = |wide| cast(map(op, wide, wide, operands.map(|x| cast(x, from, wide))), wide, to);
     match op {
         Cast => cast(operands[0], from, to),
+        Bits if from == DType::F64 => Int(operands[0].as_f64().to_bits() as i64),
+        Bits => Int(((operands[0].as_f64() as f32).to_bits() as i32).into()),
         Select => operands[if operands[0] == Int(1) { 1 } else { 2 }],
         Uniform | Normal => random(op, operands),
         Not | And | Or | Xor | Shl | Shr if from.is_float() => through(DType::I64),

@@ -20,7 +20,9 @@ const FIXED_PLANS: usize = 6;
 const MOST_FAMILIES: usize = 1 << 16;
 
 /// Loaded once, by whichever thread asks first.
-pub(super) type Shared = Arc<OnceLock<Result<Module, Error>>>;
+pub(super) type Shared = Arc<Loading>;
+/// One thread fills it while others wait.
+type Loading = OnceLock<Result<Module, Error>>;
 
 /// What is known of the kernels that differ only in their sizes.
 struct Family {
@@ -58,7 +60,7 @@ pub(super) struct Modules {
     nvrtc: &'static Nvrtc,
     cubins: Arc<DiskCache>,
     /// By the hash of the text. Routines keep them alive.
-    loaded: Mutex<FxHashMap<Hash, Weak<OnceLock<Result<Module, Error>>>>>,
+    loaded: Mutex<FxHashMap<Hash, Weak<Loading>>>,
 }
 
 impl Modules {

@@ -103,7 +103,7 @@ fn wgpu_multiplies_in_every_tile_and_in_parts() {
     let Some(device) = crate::adapter::adapter() else { return };
     let mut runtime = runtime(&[device]);
     // On a software adapter: each of the three tiles, with whole vectors and without, then split sums and thin ones.
-    let cases: [([usize; 3], &[usize], usize, usize, DType); 10] = [
+    let cases: [(_, &[usize], _, _, _); 10] = [
         ([132, 260, 36], &[], 0, 0, F32),
         ([131, 67, 19], &[3], 3, 1, F32),
         ([136, 64, 20], &[2, 2], 2, 0, BF16),

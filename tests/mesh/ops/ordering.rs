@@ -31,6 +31,12 @@ fn sorts_agree(layout: Layout) {
         run.show(x.clone().argtopk(2, 0));
         run.derive(x.clone().topk(3, 1), &[&x]);
     });
+    for (shape, dim) in [([3, 1024], 1), ([801, 2], 0)] {
+        cases.check(format!("top-k of {shape:?}"), |run| {
+            let x = run.floats(shape);
+            run.show(x.argtopk(3, dim));
+        });
+    }
 }
 
 fn scans_agree(layout: Layout) {
@@ -77,10 +83,17 @@ fn every_type_is_ordered(layout: Layout) {
 /// flex leaves ties in any order once a row is long, so the reference is a stable sort on the host.
 fn equal_elements_keep_their_order(layout: Layout) {
     let mesh = layout.open();
-    let keys: Vec<i32> = (0..100).map(|at| [i32::MIN, 4, i32::MAX, -1][at * at % 7 % 4]).collect();
-    let mut order: Vec<f64> = (0..100).map(f64::from).collect();
-    order.sort_by_key(|&at| std::cmp::Reverse(keys[at as usize]));
-    let x = Tensor::<1, Int>::from_data(&keys[..], &mesh.device());
-    assert_eq!(values(x.clone().argsort_descending(0)), order);
-    assert_eq!(values(x.argtopk(4, 0)), order[..4]);
+    let check = |keys: Vec<i32>| {
+        let mut order: Vec<f64> = (0..keys.len()).map(|at| at as f64).collect();
+        order.sort_by_key(|&at| std::cmp::Reverse(keys[at as usize]));
+        let x = Tensor::<1, Int>::from_data(&keys[..], &mesh.device());
+        assert_eq!(values(x.clone().argtopk(4, 0)), order[..4]);
+        (x, order)
+    };
+    let (x, order) = check((0..100).map(|at| [i32::MIN, 4, i32::MAX, -1][at * at % 7 % 4]).collect());
+    assert_eq!(values(x.argsort_descending(0)), order);
+    // In long rows the leaders share a block, stand alone in the last, or tie with what fills that.
+    for leaders in [&[70, 71, 72, 73, 74][..], &[1024], &[], &[1023, 5, 1024, 900, 600]] {
+        check((0..1025).map(|at| if leaders.contains(&at) { 7 } else { i32::MIN }).collect());
+    }
 }
