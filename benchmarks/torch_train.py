@@ -105,11 +105,11 @@ class Decoder(nn.Module):
 class Classifier(nn.Module):
     """torchvision's ResNet-50; returns the loss."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: torch.memory_format) -> None:
         super().__init__()
         from torchvision.models import resnet50  # Only this model needs the package.
 
-        self.net = resnet50()
+        self.net = resnet50().to(memory_format=layout)
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(self.net(images), labels)
@@ -124,14 +124,15 @@ def draw_batch(size: Size | None, batch: int) -> tuple[Tensor, Tensor]:
     return ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
 
 
-def measure(size: Size | None, batch: int, mode: str, steps: int) -> dict[str, float | str]:
+def measure(size: Size | None, batch: int, mode: str, steps: int, channels_last: bool = False) -> dict[str, float | str]:
     """Without a size, the model is ResNet-50."""
     torch.compiler.reset()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     began = time.perf_counter()
+    layout = torch.channels_last if channels_last else torch.contiguous_format
     with torch.device("cuda"):
-        model = Decoder(size) if size else Classifier()
+        model = Decoder(size) if size else Classifier(layout)
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
     forward = model if mode == "eager" else torch.compile(model, mode="reduce-overhead" if mode == "graphs" else None)
     ends = []
@@ -160,6 +161,7 @@ def main() -> None:
     parser.add_argument("modes", nargs="+", choices=["eager", "compile", "graphs"])
     parser.add_argument("--batch", type=int, help="sequences or images in a step (default: the model's own)")
     parser.add_argument("--steps", type=int, default=30, help="the median of the later half is reported")
+    parser.add_argument("--channels-last", action="store_true", help="keep the ResNet's tensors in that layout")
     args = parser.parse_args()
     size = MODELS.get(args.model)
     batch = (size.batch if size else RESNET_BATCH) if args.batch is None else args.batch
@@ -168,7 +170,8 @@ def main() -> None:
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA GPU")
     for mode in args.modes:
-        print(json.dumps({"model": args.model, "mode": mode, **measure(size, batch, mode, args.steps)}), flush=True)
+        figures = measure(size, batch, mode, args.steps, args.channels_last)
+        print(json.dumps({"model": args.model, "mode": mode, **figures}), flush=True)
 
 
 if __name__ == "__main__":
