@@ -46,7 +46,7 @@ pub enum Error {
     /// An index that lies outside the dimension it looks up.
     #[error(
         "index {index} is out of range for a dimension of size {size}: check token ids and class labels. \
-         No weight has been updated since"
+         Any update of weights that depends on it was skipped"
     )]
     Index {
         /// The index, clamped to 32 bits.

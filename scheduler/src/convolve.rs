@@ -9,6 +9,8 @@ use crate::simplify::Simplifier;
 const CHANNEL_BYTES: usize = 16;
 /// A group with no more pairs of channels than this is cheaper inside a fused kernel than in a matrix product.
 const FEW_PAIRS: usize = 16;
+/// A batch is spelt out in parts whose patches stay below this. Every wgpu adapter can bind as much.
+const PATCH_BYTES: usize = 96 << 20;
 /// The labels of a product's dimensions, in the order of the one tensor that would have them all.
 const ROWS: u8 = 0;
 const TAPS: u8 = 1;
@@ -23,7 +25,7 @@ pub fn convolve(graph: Graph, has_library: bool) -> Graph {
     let mut new = Simplifier::default();
     let outputs = rebuild(&graph, |_, node| match &node.op {
         Op::Conv(conv) if has_library => for_library(&mut new, conv, &node),
-        Op::Conv(conv) => spell_out(&mut new, conv, &node),
+        Op::Conv(conv) => in_parts(&mut new, conv, &node),
         _ => new.add(node),
     });
     new.finish(outputs)
@@ -50,6 +52,34 @@ fn for_library(new: &mut Simplifier, conv: &Conv, node: &Node) -> NodeId {
     let result = new.op(node.op.clone(), &operands, dtype, &shape);
     let result = new.narrow(result, last, 0..node.ty.shape[last]);
     new.cast(result, node.ty.dtype)
+}
+
+/// Patches are as many times larger than the input as a window has taps.
+fn in_parts(new: &mut Simplifier, conv: &Conv, node: &Node) -> NodeId {
+    let (lhs, rhs, wide) = (node.inputs[0], node.inputs[1], node.ty.dtype.accumulator());
+    let [input, weight, output] = conv.parts([new.shape(lhs), new.shape(rhs), node.ty.shape.clone()]);
+    let (batch, last) = (input[0], input.len() - 1);
+    let meetings: usize = weight[1..last].iter().chain(&output[1..last]).product();
+    let most = (PATCH_BYTES / (meetings * input[last] * wide.size()).max(1)).max(1);
+    if batch <= most {
+        return spell_out(new, conv, node);
+    }
+    let (size, sums) = (batch.div_ceil(batch.div_ceil(most)), conv.result == ConvPart::Weight);
+    let mut parts: Vec<NodeId> = Vec::new();
+    for samples in (0..batch).step_by(size).map(|start| start..batch.min(start + size)) {
+        let mut part = node.clone();
+        part.inputs[0] = new.narrow(lhs, 0, samples.clone());
+        if sums {
+            (part.inputs[1], part.ty.dtype) = (new.narrow(rhs, 0, samples), wide);
+        } else {
+            part.ty.shape[0] = samples.len();
+        }
+        let result = spell_out(new, conv, &part);
+        let total = parts.pop_if(|_| sums).map(|total| new.map(MapOp::Add, &[total, result]));
+        parts.push(total.unwrap_or(result));
+    }
+    let whole = new.concat(&parts, 0);
+    new.cast(whole, node.ty.dtype)
 }
 
 fn spell_out(new: &mut Simplifier, conv: &Conv, node: &Node) -> NodeId {

@@ -1,13 +1,14 @@
-//! Makes a bad index harmless: it raises a fault word, and state keeps its value while the word is set.
+//! Makes a bad index harmless: it raises a fault word, and updates are skipped while the word is set.
 //!
 //! The word is ordinary data flow, an input and an output of the plan. So it is sharded, reduced and
 //! fused like anything else, and all members skip the same writes.
 
 use burn_mesh_ir::{Builder, DType, Graph, MapOp, NodeId, Number, Op, ReduceOp, Type};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::Input;
 use crate::rebuild::rebuild;
+use crate::updates::{Updates, updates};
+use crate::{Input, Trust};
 
 /// How many ops back the range of an index is followed.
 const PROOF_DEPTH: usize = 4;
@@ -35,57 +36,130 @@ impl Fault {
 pub struct Guarded {
     /// It reads the fault word from the slot after the traced inputs.
     pub graph: Graph,
-    /// Whether the new fault word follows the outputs.
+    /// Whether the new fault word follows the outputs. The words of `trust` come after it.
     pub raises: bool,
-    /// For each output, whether a fault leaves it wrong.
-    pub doubtful: Vec<bool>,
+    /// For each output. One that depends on only some of the checks names the output with the word of those.
+    pub trust: Vec<(Trust, Option<usize>)>,
+}
+
+/// The indices that a node depends on.
+#[derive(Clone, Copy, Default)]
+pub struct Taint {
+    /// A bit for each check of this plan. The last bit stands for all the rest too.
+    checks: u64,
+    /// The worst among its inputs.
+    inherited: Trust,
+    /// Whether they reach it through a sum, as they do a gradient. Of an input that is not known.
+    pub is_summed: bool,
+}
+
+impl Taint {
+    pub fn is_own(self) -> bool {
+        self.checks != 0
+    }
+
+    pub fn is_any(self) -> bool {
+        self.is_own() || self.inherited != Trust::Sound
+    }
+}
+
+/// An index tensor and the size that it must stay below, with the first node that needs that.
+struct Check {
+    user: NodeId,
+    index: NodeId,
+    size: usize,
+}
+
+fn bit(check: usize) -> u64 {
+    1 << check.min(63)
 }
 
 pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: Option<NodeId>) -> Guarded {
-    let state: FxHashMap<NodeId, usize> =
-        graph.outputs.iter().zip(replaced).filter_map(|(&output, slot)| Some((output, (*slot)?))).collect();
+    let (taints, checks) = taints(graph, inputs);
+    let Updates { old, trains } = updates(graph, inputs, replaced, &taints);
     let mut new = Graph::default();
     let given = new.op(Op::Input(inputs.len() as u32), &[], DType::I64, &[]);
-    let (mut word, mut unmerged) = (given, Vec::new());
-    let mut checked = FxHashSet::default();
-    let mut doubtful = vec![false; graph.nodes.len()];
-    let merge = |new: &mut Graph, word, checks: &mut Vec<NodeId>| {
-        checks.drain(..).fold(word, |word, check| new.map(MapOp::Max, &[word, check]))
+    let (mut word, mut words, mut merged) = (given, Vec::new(), 0);
+    let mut renamed: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
+    let worst = |new: &mut Graph, word, more: &[NodeId]| {
+        more.iter().fold(word, |word, &other| new.map(MapOp::Max, &[word, other]))
     };
 
     let mut outputs = rebuild(graph, |id, node| {
-        let mut doubt = graph[id].inputs.iter().any(|input| doubtful[input.index()]);
+        if let Some(Check { index, size, .. }) = checks.get(words.len()).filter(|check| check.user == id) {
+            words.push(check(&mut new, renamed[index.index()], *size));
+        }
+        let mut value = new.add(node);
+        // Merging at the read, too, lets the host have its answer before backward has run.
+        if old.contains_key(&id) || read == Some(id) {
+            word = worst(&mut new, word, &words[std::mem::replace(&mut merged, words.len())..]);
+        }
+        if let Some(old) = old.get(&id) {
+            let is_clear = match taints[id.index()].inherited {
+                Trust::Spoilt => new.constant(Number::Int(0), DType::Bool),
+                _ => new.map_with(MapOp::Eq, word, Number::Int(0)),
+            };
+            value = new.map(MapOp::Select, &[is_clear, value, renamed[old.index()]]);
+        }
+        renamed.push(value);
+        value
+    });
+    word = worst(&mut new, word, &words[merged..]);
+    outputs.extend((word != given).then_some(word));
+
+    let all = (0..checks.len()).map(bit).fold(0, |all, bit| all | bit);
+    let mut slots = FxHashMap::default();
+    let trust = graph.outputs.iter().map(|output| {
+        let Taint { checks, inherited, .. } = taints[output.index()];
+        // Whatever else an optimizer keeps must not spoil the steps that follow.
+        if old.contains_key(output) || trains && read != Some(*output) {
+            return (Trust::Sound, None);
+        }
+        if checks == 0 || inherited == Trust::Spoilt {
+            return (inherited, None);
+        }
+        let slot = (checks != all && inherited == Trust::Sound).then(|| {
+            *slots.entry(checks).or_insert_with(|| {
+                let own: Vec<_> = (0..words.len()).filter(|&at| checks & bit(at) != 0).map(|at| words[at]).collect();
+                outputs.push(worst(&mut new, own[0], &own[1..]));
+                outputs.len() - 1
+            })
+        });
+        (Trust::Doubtful, slot)
+    });
+    let trust = trust.collect();
+    new.outputs = outputs;
+    Guarded { graph: new, raises: word != given, trust }
+}
+
+/// The taint of each node, and the checks in the order of their users.
+fn taints(graph: &Graph, inputs: &[Input]) -> (Vec<Taint>, Vec<Check>) {
+    let (mut taints, mut checks, mut numbers) = (Vec::<Taint>::new(), Vec::new(), FxHashMap::default());
+    for (id, node) in graph.iter() {
+        let mut taint = Taint::default();
+        for operand in node.inputs.iter().map(|input| taints[input.index()]) {
+            taint.checks |= operand.checks;
+            taint.inherited = taint.inherited.max(operand.inherited);
+            taint.is_summed |= operand.is_summed;
+        }
         match node.op {
-            Op::Input(slot) => doubt = inputs[slot as usize].doubtful,
+            Op::Input(slot) => taint.inherited = inputs[slot as usize].trust,
             Op::Gather(dim) | Op::Scatter(dim, _) => {
-                let (index, size) = (under_reshapes(&new, node.inputs[1]), new.shape(node.inputs[0])[dim]);
-                if !is_below(&new, index, size) {
-                    doubt = true;
-                    unmerged.extend(checked.insert((index, size)).then(|| check(&mut new, index, size)));
+                let (index, size) = (under_reshapes(graph, node.inputs[1]), graph[node.inputs[0]].ty.shape[dim]);
+                if !is_below(graph, index, size) {
+                    taint.checks |= bit(*numbers.entry((index, size)).or_insert_with(|| {
+                        checks.push(Check { user: id, index, size });
+                        checks.len() - 1
+                    }));
                 }
             }
             _ => {}
         }
-        let mut value = new.add(node);
-        let slot = state.get(&id).filter(|_| doubt);
-        // Merging at the read, too, lets the host have its answer before backward has run.
-        if slot.is_some() || read == Some(id) {
-            word = merge(&mut new, word, &mut unmerged);
-        }
-        if let Some(&slot) = slot {
-            let old = new.op(Op::Input(slot as u32), &[], inputs[slot].ty.dtype, &inputs[slot].ty.shape);
-            let is_clear = new.map_with(MapOp::Eq, word, Number::Int(0));
-            value = new.map(MapOp::Select, &[is_clear, value, old]);
-        }
-        // The doubt goes on past a guard: a weight must not move by moments that stood still.
-        doubtful[id.index()] = doubt;
-        value
-    });
-    word = merge(&mut new, word, &mut unmerged);
-    outputs.extend((word != given).then_some(word));
-    new.outputs = outputs;
-    let doubtful = graph.outputs.iter().map(|output| doubtful[output.index()] && !state.contains_key(output)).collect();
-    Guarded { graph: new, raises: word != given, doubtful }
+        let sums = node.op.is_product() || matches!(node.op, Op::Reduce(..) | Op::Scatter(..) | Op::Input(_));
+        taint.is_summed |= sums && taint.is_any();
+        taints.push(taint);
+    }
+    (taints, checks)
 }
 
 /// The fault word of one index tensor.

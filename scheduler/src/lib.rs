@@ -31,6 +31,7 @@ mod shard;
 mod simplify;
 mod state;
 mod trial;
+mod updates;
 mod watch;
 
 pub use cost::Rates;
@@ -38,6 +39,6 @@ pub use guard::Fault;
 pub use layout::Layout;
 pub use plan::*;
 pub use report::Report;
-pub use request::{Input, Pin, Precision, Request, Room, Settings};
+pub use request::{Input, Pin, Precision, Request, Room, Settings, Trust};
 pub use schedule::{Outcome, Refusal, Schedule, explain, schedule};
 pub use watch::{Watch, unwatched};

@@ -26,16 +26,26 @@ pub struct Input {
     pub home: Option<Stored>,
     /// Nothing needs it after this plan, which may therefore overwrite it.
     pub dying: bool,
-    /// It was computed from an index that may turn out to be out of range.
-    pub doubtful: bool,
+    pub trust: Trust,
     pub pin: Option<Pin>,
 }
 
 impl Input {
     /// A tensor on the host that outlives the plan.
     pub fn new(ty: Type) -> Self {
-        Self { ty, home: None, dying: false, doubtful: false, pin: None }
+        Self { ty, home: None, dying: false, trust: Trust::Sound, pin: None }
     }
+}
+
+/// What is known of the indices that a tensor was computed from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Trust {
+    #[default]
+    Sound,
+    /// One may turn out to be out of range.
+    Doubtful,
+    /// One was.
+    Spoilt,
 }
 
 /// Where a tensor is to be kept, whatever the strategy would choose.

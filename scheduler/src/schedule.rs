@@ -4,7 +4,7 @@ use burn_mesh_ir::NodeId;
 
 use crate::choose::choose;
 use crate::watch::{Watch, show, unwatched};
-use crate::{Pin, Plan, Report, Request, Room, Settings};
+use crate::{Pin, Plan, Report, Request, Room, Settings, Trust};
 
 /// A plan, and what its inputs and outputs mean to the trace.
 ///
@@ -24,8 +24,9 @@ pub struct Schedule {
 pub struct Outcome {
     /// The node of the request that this output holds.
     pub node: NodeId,
-    /// It is wrong if the fault word is set.
-    pub doubtful: bool,
+    pub trust: Trust,
+    /// The output with the word that settles a doubt, unless the plan's fault word does.
+    pub word: Option<usize>,
     /// Its own, or that of the input which it replaces.
     pub pin: Option<Pin>,
 }

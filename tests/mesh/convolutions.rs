@@ -18,6 +18,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 scenarios!(CPUS: a_resnet_trains_as_on_flex);
 scenarios!(SOME_CPUS: random_convolutions_agree_with_flex);
 scenarios!(DEVICES: a_resnet_in_bf16_follows_f32);
+scenarios!(quick DEVICES: a_large_batch_agrees_with_flex);
 
 type Function<const R: usize, Options> = fn(Tensor<R>, Tensor<R>, Option<Tensor<1>>, Options) -> Tensor<R>;
 
@@ -93,4 +94,17 @@ fn a_resnet_in_bf16_follows_f32(layout: Layout) {
     let (found, expected) = (train(mesh.device()).0, train(Device::flex()).0);
     assert_close("the losses", &found, &expected, 0.02);
     assert_ne!(found, expected);
+}
+
+/// The patches of the whole batch are more than lavapipe can bind.
+fn a_large_batch_agrees_with_flex(layout: Layout) {
+    let mesh = layout.open();
+    let [found, expected] = [mesh.device(), Device::flex()].map(|device| {
+        let (rng, device) = (&mut StdRng::seed_from_u64(0), &device.autodiff());
+        let [x, weight] = [[5, 4, 200, 200], [2, 4, 7, 7]].map(|shape| noise(shape, rng, device).require_grad());
+        let y = conv2d(x.clone(), weight.clone(), None, ConvOptions::new([1, 1], [3, 3], [1, 1], 1));
+        let grads = y.clone().square().sum().backward();
+        vec![values(weight.grad(&grads).unwrap()), values(x.grad(&grads).unwrap()), values(y)]
+    });
+    assert_same_weights("a large convolution", &found, &expected);
 }

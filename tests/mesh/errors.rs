@@ -1,22 +1,28 @@
 //! A failure in a program is named, and the mesh carries on.
 
+use burn::nn::{BatchNorm, BatchNormConfig, Embedding, EmbeddingConfig, Linear, LinearConfig};
+use burn::optim::momentum::MomentumConfig;
+use burn::optim::*;
 use burn::prelude::*;
-use burn::tensor::Distribution;
 use burn::tensor::ops::{GridSampleOptions, InterpolateMode};
+use burn::tensor::{DType, Distribution};
 use burn_mesh_examples::batch::Batch;
 use burn_mesh_examples::presets::GPT_TINY;
-use burn_mesh_tests::check::{assert_fails, assert_usable};
+use burn_mesh_tests::check::{assert_fails, assert_usable, scalar, values};
 use burn_mesh_tests::layout::{Layout, OpenMesh};
 use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
-use burn_mesh_tests::training::Training;
+use burn_mesh_tests::training::{Training, weights};
 
 scenarios!(quick CPUS:
     an_op_that_is_not_covered_is_named,
     an_index_out_of_range_is_named,
     a_bad_token_leaves_the_weights_as_they_were,
     a_tensor_above_the_cap_is_out_of_memory,
+    a_bad_index_spoils_only_what_depends_on_it,
 );
+scenarios!(FEW_CPUS: every_optimizer_skips_a_bad_step, indices_that_do_not_fit_their_type_are_named);
+scenarios!(SOME_CPUS: every_kind_of_loop_skips_a_bad_step);
 
 fn an_op_that_is_not_covered_is_named(layout: Layout) {
     let mesh = layout.open();
@@ -58,6 +64,115 @@ fn a_bad_token_leaves_the_weights_as_they_were(layout: Layout) {
     assert!(training.weights() == before, "the failed step changed the weights");
     assert!(training.losses(2).iter().all(|loss| loss.is_finite()));
     assert!(training.weights() != before, "later steps change nothing");
+}
+
+fn a_bad_index_spoils_only_what_depends_on_it(layout: Layout) {
+    let mesh = layout.open();
+    let device = mesh.device();
+    let shifted = |indices: [i32; 2]| {
+        let table = Tensor::<1>::from_floats([10.0, 20.0, 30.0], &device);
+        Tensor::<1>::from_floats([1.0, 2.0], &device) + table.select(0, Tensor::from_ints(indices, &device))
+    };
+    let [before, bad, after] = [[2, 0], [0, 7], [1, 0]].map(shifted);
+    assert_fails(device.sync(), &["index 7", "range"]);
+    assert_eq!([before, after].map(values), [[31.0, 12.0], [21.0, 12.0]]);
+    for spoilt in [bad.clone(), bad.clone(), (bad * 2.0).sum()] {
+        assert_fails(spoilt.try_into_data(), &["index 7", "range"]);
+    }
+    assert_eq!(values(shifted([0, 1])), [11.0, 22.0]);
+}
+
+#[derive(Module, Debug)]
+struct Tagger {
+    tokens: Embedding,
+    norm: BatchNorm,
+    head: Linear,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Loop {
+    Plain,
+    KeepsACopy,
+    /// These three read the loss before `backward`.
+    GoesOn,
+    Abandons,
+    Accumulates,
+}
+
+/// The bad step fails and changes nothing, and the next ones train.
+fn skips_step(device: &Device, mut optimizer: ModuleOptimizer, kind: Loop, bad: usize) {
+    let mut model = Tagger {
+        tokens: EmbeddingConfig::new(31, 20).init(device),
+        norm: BatchNormConfig::new(3).init(device),
+        head: LinearConfig::new(20, 11).init(device),
+    };
+    let loss_of = |model: &Tagger, shift: i32| {
+        let tokens = Tensor::from_ints([[3, 1, 4], [1, 5, 9], [2, 6, 5], [3, 5, shift]], device);
+        model.head.forward(model.norm.forward(model.tokens.forward(tokens))).square().mean()
+    };
+    for step in 0..bad + 3 {
+        let (before, _copy) = (weights(&model), (kind == Loop::KeepsACopy).then(|| model.clone()));
+        let loss = loss_of(&model, if step == bad { 99 } else { step as i32 });
+        let early = (![Loop::Plain, Loop::KeepsACopy].contains(&kind)).then(|| loss.clone().try_into_data());
+        if kind != Loop::Abandons || step != bad {
+            let mut grads = GradientsAccumulator::new();
+            grads.accumulate(&model, GradientsParams::from_grads(loss.backward(), &model));
+            if kind == Loop::Accumulates {
+                let second = loss_of(&model, 0);
+                assert!(scalar(second.clone()).is_finite());
+                grads.accumulate(&model, GradientsParams::from_grads(second.backward(), &model));
+            }
+            model = optimizer.step(0.01, model, grads.grads());
+        }
+        let (read, after) = (early.unwrap_or_else(|| loss.try_into_data()), weights(&model));
+        assert_eq!(read.is_err(), step == bad, "{kind:?}, step {step}: {read:?}");
+        assert!(after.concat().iter().all(|weight| weight.is_finite()), "{kind:?}, step {step}");
+        // The good half of an accumulated step moves the running statistics.
+        let compared = |at: &usize| kind != Loop::Accumulates || ![3, 4].contains(at);
+        let changed = (0..after.len()).filter(compared).filter(|&at| after[at] != before[at]).count();
+        assert!(if step == bad { changed == 0 } else { changed >= 2 }, "{kind:?}: step {step} changed {changed}");
+    }
+    optimizer.into_bytes().expect("the optimizer can be saved");
+}
+
+fn every_optimizer_skips_a_bad_step(layout: Layout) {
+    let mesh = layout.open();
+    for bad in [0, 2] {
+        let optimizers = [
+            SgdConfig::new().init(),
+            SgdConfig::new().with_momentum(Some(MomentumConfig::new())).init(),
+            AdaGradConfig::new().init(),
+            RmsPropConfig::new().init(),
+            AdamConfig::new().with_amsgrad(true).init(),
+            AdamWConfig::new().with_weight_decay(0.1).with_cautious_weight_decay(true).init(),
+            AdanConfig::new().with_weight_decay(0.1).init(),
+            AdafactorConfig::new().init(),
+            LambConfig::new().init(),
+            LionConfig::new().with_weight_decay(0.1).init(),
+        ];
+        for (number, optimizer) in optimizers.into_iter().enumerate() {
+            println!("optimizer {number}");
+            skips_step(&mesh.device().autodiff(), optimizer, Loop::Plain, bad);
+        }
+    }
+}
+
+fn every_kind_of_loop_skips_a_bad_step(layout: Layout) {
+    let mesh = layout.open();
+    for kind in [Loop::Plain, Loop::KeepsACopy, Loop::GoesOn, Loop::Abandons, Loop::Accumulates] {
+        for bad in [0, 2] {
+            skips_step(&mesh.device().autodiff(), AdamWConfig::new().with_weight_decay(0.1).init(), kind, bad);
+        }
+    }
+}
+
+fn indices_that_do_not_fit_their_type_are_named(layout: Layout) {
+    let mesh = layout.open();
+    let bytes = |count: i64| Tensor::<1, Int>::arange(0..count, &mesh.device()).clamp_max(255).cast(DType::U8);
+    assert_eq!(values(bytes(256).argmax(0)), [255.0]);
+    for places in [bytes(257).argmax(0), bytes(257).min_dim_with_indices(0).1, bytes(257).argtopk(2, 0)] {
+        assert_fails(places.try_into_data(), &["u8", "257", "cast"]);
+    }
 }
 
 fn a_tensor_above_the_cap_is_out_of_memory(layout: Layout) {

@@ -5,7 +5,7 @@ use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::{Classify, MLP};
 use burn_mesh_tests::training::Training;
 
-scenarios!(FEW_CPUS: device_memory_stays_flat, more_micro_batches_take_no_more_memory);
+scenarios!(FEW_CPUS: device_memory_stays_flat, more_micro_batches_take_no_more_memory, an_unread_loop_may_change_its_shapes);
 
 #[track_caller]
 fn assert_within_a_tenth(what: &str, later: &[u64], earlier: &[u64]) {
@@ -35,6 +35,21 @@ fn more_micro_batches_take_no_more_memory(layout: Layout) {
         // The activations outweigh the weights.
         let mut training = Training::new(Classify { batch: 512, width: 64, ..MLP }, mesh.device());
         (0..3).for_each(|_| training.accumulate(batches));
+        assert!(training.weights().concat().iter().all(|weight| weight.is_finite()));
+        mesh.stats().peak_bytes
+    });
+    assert_within_a_tenth("the peak", &many, &few);
+}
+
+fn an_unread_loop_may_change_its_shapes(layout: Layout) {
+    let [few, many] = [20u32, 200].map(|steps| {
+        let mesh = layout.open();
+        let mut training = Training::new(MLP, mesh.device());
+        for step in 0..steps {
+            // This sequence never repeats.
+            training.task.batch = 512 + 8 * (step.count_ones() as usize % 2);
+            training.step();
+        }
         assert!(training.weights().concat().iter().all(|weight| weight.is_finite()));
         mesh.stats().peak_bytes
     });

@@ -7,10 +7,11 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use burn_mesh_runtime::{Runtime, Tensor};
 use burn_mesh_scheduler::{Fault, Stored};
+use burn_std::future::block_on;
 
 use super::read::Delivery;
 use crate::Error;
-use crate::trace::Trace;
+use crate::trace::{Doubt, Trace};
 
 type Verdict = (u64, Result<(), Error>);
 
@@ -54,23 +55,29 @@ impl Faults {
     /// Starts to read the latest word, unless it is known.
     pub fn check(&self, runtime: &mut Runtime) -> Option<Check> {
         let word = self.word.as_ref().filter(|_| self.latest > self.settled)?;
-        let (sink, delivery) = Delivery::new(&Fault::word(), None);
-        runtime.read(word, sink);
-        Some(self.check_of(delivery))
+        Some(self.check_of(read(word, runtime)))
     }
 
     pub fn check_of(&self, word: Delivery) -> Check {
         Check { number: self.latest, word, verdicts: self.verdicts.0.clone() }
     }
 
-    /// Acts on the words that have come back. After a fault, what it spoilt fails and updates resume.
-    pub fn settle(&mut self, trace: &mut Trace) {
+    /// Acts on the words that have come back. After a fault, what it spoilt is marked and updates resume.
+    pub fn settle(&mut self, trace: &mut Trace, runtime: &mut Runtime) {
         for (number, verdict) in self.verdicts.1.try_iter() {
             match verdict {
                 _ if number <= self.settled => {}
                 Ok(()) => self.settled = number,
                 Err(error) => {
-                    trace.distrust(self.settled, &Arc::new(error));
+                    for doubt in trace.doubts() {
+                        let verdict = match doubt {
+                            Doubt::Open(number, _) if *number <= self.settled => continue,
+                            Doubt::Open(_, Some(own)) => block_on(decode(read(own, runtime))),
+                            Doubt::Open(_, None) => Err(error.clone()),
+                            _ => continue,
+                        };
+                        *doubt = verdict.map_or_else(|error| Doubt::Spoilt(Arc::new(error)), |()| Doubt::None);
+                    }
                     (self.word, self.settled) = (None, self.latest);
                 }
             }
@@ -80,9 +87,19 @@ impl Faults {
 
 impl Check {
     pub async fn verdict(self) -> Result<(), Error> {
-        let fault = self.word.data().await?.iter::<i64>().next().and_then(Fault::decode);
-        let verdict = fault.map_or(Ok(()), |Fault { index, size }| Err(Error::Index { index, size }));
+        let verdict = decode(self.word).await;
         _ = self.verdicts.send((self.number, verdict.clone()));
         verdict
     }
+}
+
+fn read(word: &Tensor, runtime: &mut Runtime) -> Delivery {
+    let (sink, delivery) = Delivery::new(&Fault::word(), None);
+    runtime.read(word, sink);
+    delivery
+}
+
+async fn decode(word: Delivery) -> Result<(), Error> {
+    let fault = word.data().await?.iter::<i64>().next().and_then(Fault::decode);
+    fault.map_or(Ok(()), |Fault { index, size }| Err(Error::Index { index, size }))
 }

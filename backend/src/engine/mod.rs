@@ -153,6 +153,13 @@ impl Engine {
         let results = traced.unwrap_or_else(|error| {
             outputs.iter().map(|_| self.trace.leaf(Type::new(DType::Bool, &[]), Value::Failed(error.clone()))).collect()
         });
+        // Extents and positions are left out, since they may differ in each round of a loop.
+        let map =
+            results.first().and_then(|&id| if let Op::Map(op) = self.trace.node(id).op { Some(op) } else { None });
+        let mut hasher = FxHasher::default();
+        map.filter(|_| results.iter().all(|&id| self.trace[id].born > start)).hash(&mut hasher);
+        inputs.iter().chain(outputs).for_each(|x| (x.dtype, x.shape.len()).hash(&mut hasher));
+        let kind = hasher.finish();
         outputs.iter().zip(results).for_each(|(output, result)| self.bind(output.id, result));
 
         let mut first_touch = false;
@@ -162,19 +169,10 @@ impl Engine {
             entry.touched = self.epoch;
         }
         let mut added = std::mem::take(&mut self.trace.added);
-        let (mut hasher, mut upload_bytes) = (FxHasher::default(), 0);
-        for entry in added.iter().map(|&id| &self.trace[id]) {
-            (&entry.node.op, &entry.node.ty).hash(&mut hasher);
-            upload_bytes += if matches!(entry.value, Value::Host(_)) { entry.node.ty.bytes() } else { 0 };
-        }
+        let uploads = added.iter().map(|&id| &self.trace[id]).filter(|entry| matches!(entry.value, Value::Host(_)));
+        let upload_bytes = uploads.map(|entry| entry.node.ty.bytes()).sum();
         let window = self.windows.entry(thread).or_default();
-        window.record(
-            start,
-            hasher.finish(),
-            upload_bytes,
-            first_touch,
-            added.iter().map(|&id| (id, self.trace[id].born)),
-        );
+        window.record(start, kind, upload_bytes, first_touch, added.iter().map(|&id| (id, self.trace[id].born)));
         window.held += outputs.len() as i64;
         self.trace.sweep(added.drain(..));
         self.trace.added = added;

@@ -13,7 +13,7 @@ use super::faults::Check;
 use super::run::Reader;
 use crate::Error;
 use crate::data::burn_dtype;
-use crate::trace::Value;
+use crate::trace::{Doubt, Value};
 
 /// A read that has been queued.
 pub struct Read {
@@ -49,7 +49,7 @@ impl Engine {
     }
 
     fn start_read(&mut self, node: NodeId, mut memory: Option<TensorData>) -> Result<(Delivery, Option<Check>), Error> {
-        self.faults.settle(&mut self.trace);
+        self.faults.settle(&mut self.trace, &mut self.runtime);
         let (maker, born) = (self.trace[node].thread, self.trace[node].born);
         if self.trace[node].is_pending() {
             self.cut_rounds(maker);
@@ -72,12 +72,13 @@ impl Engine {
                 self.defer(error);
                 Ok::<_, Error>(early)
             })?;
-            if let Some((delivery, check)) = early {
+            if let Some((delivery, check)) = early.filter(|_| self.trace[node].spoilt().is_none()) {
                 return Ok((delivery, check.or_else(|| self.faults.check(&mut self.runtime))));
             }
         }
         match &self.trace[node].value {
             Value::Host(data) => Ok((Delivery::Ready(data.0.clone()), None)),
+            Value::Device { doubt: Doubt::Spoilt(error), .. } => Err((**error).clone()),
             Value::Device { tensor, .. } => {
                 let (sink, delivery) = Delivery::new(&tensor.stored().ty, memory);
                 self.runtime.read(tensor, sink);

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use burn_mesh_ir::NodeId;
 use burn_mesh_runtime::{Sink, Tensor};
-
-use burn_mesh_scheduler::Stored;
+use burn_mesh_scheduler::{Stored, Trust};
 
 use super::Engine;
 use crate::Error;
-use crate::trace::{Time, Value};
+use crate::trace::{Doubt, Time, Value};
 
 /// A node whose value the host waits for, and where that value and the fault word go.
 pub struct Reader<'a> {
@@ -42,7 +41,7 @@ impl Engine {
     /// Computes `roots` and the node that is read. Says whether the reader's sinks were taken.
     /// On an error the recipes are as they were.
     pub(super) fn run(&mut self, roots: &[NodeId], reader: Option<Reader>, time: Time) -> Result<bool, Error> {
-        self.faults.settle(&mut self.trace);
+        self.faults.settle(&mut self.trace, &mut self.runtime);
         let cut = self.trace.cut(roots, reader.as_ref().map(|reader| reader.node), time);
         if cut.request.graph.nodes.is_empty() {
             return Ok(false);
@@ -69,8 +68,13 @@ impl Engine {
         if let Some(word) = compiled.fault {
             self.faults.replace(outputs[word].clone());
         }
-        for (result, tensor) in compiled.results.iter().zip(outputs) {
-            let doubt = result.doubtful.then_some(self.faults.latest);
+        let spoilt = cut.inputs.iter().find_map(|&input| self.trace[input].spoilt()).cloned();
+        for (result, tensor) in compiled.results.iter().zip(outputs.iter().cloned()) {
+            let doubt = match (result.trust, &spoilt) {
+                (Trust::Sound, _) => Doubt::None,
+                (Trust::Spoilt, Some(error)) => Doubt::Spoilt(error.clone()),
+                _ => Doubt::Open(self.faults.latest, result.word.map(|word| outputs[word].clone())),
+            };
             let node = cut.nodes[result.node.index()];
             self.trace[node].pin = result.pin;
             self.trace.resolve(node, Value::Device { tensor, doubt });
@@ -91,9 +95,9 @@ impl Engine {
         for slot in moving {
             let (tensor, doubt) = match &self.trace[nodes[slot]].value {
                 Value::Host(data) if places[slot].ty.elements() > 0 => {
-                    (self.runtime.upload(data.clone(), &places[slot])?, None)
+                    (self.runtime.upload(data.clone(), &places[slot])?, Doubt::None)
                 }
-                Value::Device { tensor, doubt } => (self.runtime.relocate(tensor, &places[slot])?, *doubt),
+                Value::Device { tensor, doubt } => (self.runtime.relocate(tensor, &places[slot])?, doubt.clone()),
                 _ => continue,
             };
             self.trace.resolve(nodes[slot], Value::Device { tensor, doubt });

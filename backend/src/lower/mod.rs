@@ -62,9 +62,10 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(&mut self, op: &OperationIr) -> Result<Results, Error> {
-        if matches!(op, OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) if numeric::is_undefined(op))
+        if let OperationIr::NumericFloat(_, numeric) | OperationIr::NumericInt(_, numeric) = op
+            && let Some(why) = numeric::objection(numeric)
         {
-            return Err(invalid(&name(op), "the dimension that it reduces is empty".into()));
+            return Err(invalid(&name(op), why));
         }
         // So no op has to think of an empty result.
         if self.types.iter().all(|ty| ty.elements() == 0) {

@@ -7,15 +7,32 @@ use smallvec::smallvec;
 use super::{Lowering, Results};
 use crate::data;
 
-/// Whether the op asks for what no elements have: an extreme, or its place.
-pub fn is_undefined(op: &NumericOperationIr) -> bool {
+/// Why the op has no result: no elements have no extreme, and a narrow integer cannot hold every place.
+pub fn objection(op: &NumericOperationIr) -> Option<String> {
     use NumericOperationIr::*;
-    match op {
+    let is_empty = match op {
         Max(op) | Min(op) | MaxAbs(op) => op.input.shape.contains(&0),
         MaxDim(op) | MinDim(op) | MaxAbsDim(op) | ArgMax(op) | ArgMin(op) => op.input.shape[op.axis] == 0,
         MaxDimWithIndices(op) | MinDimWithIndices(op) => op.tensor.shape[op.dim] == 0,
         _ => false,
+    };
+    if is_empty {
+        return Some("the dimension that it reduces is empty".into());
     }
+    let (extent, places) = match op {
+        ArgMax(op) | ArgMin(op) | ArgTopK(op) => (op.input.shape[op.axis], &op.out),
+        MaxDimWithIndices(op) | MinDimWithIndices(op) => (op.tensor.shape[op.dim], &op.out_indices),
+        TopKWithIndices(op) => (op.tensor.shape[op.dim], &op.out_indices),
+        ArgSort(op) => (op.input.shape[op.dim], &op.out),
+        SortWithIndices(op) => (op.input.shape[op.dim], &op.out_indices),
+        _ => return None,
+    };
+    let dtype = data::type_of(places).ok()?.dtype;
+    (extent.saturating_sub(1) as u64 > dtype.bounds().1.as_i64() as u64).then(|| {
+        format!(
+            "Burn wants its indices as {dtype}, which cannot count to {extent}; cast the tensor to i32 or i64 first"
+        )
+    })
 }
 
 impl Lowering<'_> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use burn_mesh_ir::{Builder, Node, NodeId, Number, Op};
-use burn_mesh_scheduler::{Input, Request};
+use burn_mesh_scheduler::{Input, Request, Trust};
 use rustc_hash::FxHashMap;
 
-use super::{Time, Trace, Value};
+use super::{Doubt, Time, Trace, Value};
 use crate::Error;
 
 /// A request, and what its parts are in the trace.
@@ -115,12 +115,17 @@ impl Trace {
     /// Adds an input, widened if it is stored narrower than the program sees it.
     fn input(&self, cut: &mut Cut, id: NodeId, dying: bool) -> NodeId {
         let seen = &self[id].node.ty;
-        let (home, doubtful) = match &self[id].value {
-            Value::Device { tensor, doubt } => (Some(tensor.stored().clone()), doubt.is_some()),
-            _ => (None, false),
+        let (home, doubt) = match &self[id].value {
+            Value::Device { tensor, doubt } => (Some(tensor.stored().clone()), doubt),
+            _ => (None, &Doubt::None),
+        };
+        let trust = match doubt {
+            Doubt::None => Trust::Sound,
+            Doubt::Open(..) => Trust::Doubtful,
+            Doubt::Spoilt(_) => Trust::Spoilt,
         };
         let ty = home.as_ref().map_or(seen, |home| &home.ty).clone();
-        let input = Input { ty, home, dying, doubtful, pin: self[id].pin };
+        let input = Input { ty, home, dying, trust, pin: self[id].pin };
         let graph = &mut cut.request.graph;
         let stored = graph.op(Op::Input(cut.inputs.len() as u32), &[], input.ty.dtype, &seen.shape);
         let widened = graph.cast(stored, seen.dtype);

@@ -33,12 +33,21 @@ pub enum Value {
     Scalar(Number),
     /// An upload. It stays on the host until a plan says where it goes.
     Host(Arc<HostData>),
-    /// `doubt` is the fault word that says whether it is right, by number.
     Device {
         tensor: Tensor,
-        doubt: Option<u64>,
+        doubt: Doubt,
     },
     Failed(Arc<Error>),
+}
+
+/// Whether a buffer was computed from an index out of range.
+#[derive(Clone)]
+pub enum Doubt {
+    None,
+    /// It was if the fault word of this number is set, and also its own word if it has one.
+    Open(u64, Option<Tensor>),
+    /// It cannot be read. It still has a value, so an update that depends on it can be skipped and is not lost.
+    Spoilt(Arc<Error>),
 }
 
 pub struct Entry {
@@ -100,6 +109,11 @@ impl Entry {
         matches!(self.value, Value::Recipe | Value::Scalar(_))
     }
 
+    /// Why it has a value that must not be read.
+    pub fn spoilt(&self) -> Option<&Arc<Error>> {
+        if let Value::Device { doubt: Doubt::Spoilt(error), .. } = &self.value { Some(error) } else { None }
+    }
+
     /// Whether it is a short recipe over no data, such as a fresh weight.
     pub fn is_lazy(&self) -> bool {
         self.is_pending() && self.depth <= LAZY_DEPTH
@@ -159,13 +173,9 @@ impl Trace {
         self.sweep(inputs);
     }
 
-    /// Fails every buffer whose fault word is later than `trusted`.
-    pub fn distrust(&mut self, trusted: u64, error: &Arc<Error>) {
-        for entry in self.entries.iter_mut().flatten() {
-            if matches!(entry.value, Value::Device { doubt: Some(word), .. } if word > trusted) {
-                entry.value = Value::Failed(error.clone());
-            }
-        }
+    pub fn doubts(&mut self) -> impl Iterator<Item = &mut Doubt> {
+        let values = self.entries.iter_mut().flatten().map(|entry| &mut entry.value);
+        values.filter_map(|value| if let Value::Device { doubt, .. } = value { Some(doubt) } else { None })
     }
 
     /// The bytes of all uploads that are still on the host.

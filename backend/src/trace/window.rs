@@ -1,7 +1,7 @@
 //! The ops that one thread has traced since its last cut, and the search for the loop in them.
 //!
 //! A trace that nobody reads is cut where it repeats, at the point where the program holds least: between
-//! two steps. Each piece then has the same plan.
+//! two steps. Pieces with the same shapes then have the same plan.
 
 use std::hash::BuildHasher;
 
@@ -22,7 +22,7 @@ const BODIES: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Mark {
-    /// Of the op's kinds and shapes.
+    /// Of the op's kind, and of the types and ranks of its tensors.
     hash: u64,
     /// When it began, and how many handles the thread had made and not dropped by then.
     start: Time,
