@@ -108,7 +108,7 @@ impl<S: Streams> Endpoint<S> {
                 let buffers = |rank: usize| posts[rank].0[transfer.part];
                 let from = transfer.from.iter().map(|place| buffers(place.rank).source + place.offset as u64);
                 let to = transfer.to.iter().map(|place| buffers(place.rank).target + place.offset as u64);
-                let addresses: SmallVec<[u64; 16]> = from.chain(to).collect();
+                let addresses: SmallVec<u64, 16> = from.chain(to).collect();
                 // SAFETY: every rank keeps its buffers until it has waited, which takes the token below.
                 unsafe { streams.transfer(work, &addresses)? };
             }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 pub struct Conv {
     pub result: ConvPart,
     /// One for each dimension of positions.
-    pub windows: SmallVec<[Window; 2]>,
+    pub windows: SmallVec<Window, 2>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

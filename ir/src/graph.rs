@@ -2,11 +2,11 @@
 
 use std::ops::Index;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::{DType, Einsum, Labels, MapOp, Number, Op, ReduceOp, Span};
 
-pub type Shape = SmallVec<[usize; 4]>;
+pub type Shape = SmallVec<usize, 4>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
@@ -25,7 +25,7 @@ pub struct Type {
 
 impl Type {
     pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: Shape::from_slice(shape) }
+        Self { dtype, shape: Shape::from(shape) }
     }
 
     pub fn elements(&self) -> usize {
@@ -40,7 +40,7 @@ impl Type {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub op: Op,
-    pub inputs: SmallVec<[NodeId; 4]>,
+    pub inputs: SmallVec<NodeId, 4>,
     pub ty: Type,
 }
 
@@ -135,7 +135,7 @@ pub trait Builder {
     }
 
     fn op(&mut self, op: Op, inputs: &[NodeId], dtype: DType, shape: &[usize]) -> NodeId {
-        self.add(Node { op, inputs: SmallVec::from_slice(inputs), ty: Type::new(dtype, shape) })
+        self.add(Node { op, inputs: SmallVec::from(inputs), ty: Type::new(dtype, shape) })
     }
 
     fn constant(&mut self, value: Number, dtype: DType) -> NodeId {
@@ -189,13 +189,13 @@ pub trait Builder {
         if self.node(x).ty.shape[..] == *shape && spans.iter().all(|span| *span == Span::from(0)) {
             return x;
         }
-        self.op(Op::Slice(SmallVec::from_slice(spans)), &[x], self.dtype(x), shape)
+        self.op(Op::Slice(SmallVec::from(spans)), &[x], self.dtype(x), shape)
     }
 
     /// A slice of one dimension.
     fn narrow(&mut self, x: NodeId, dim: usize, range: std::ops::Range<usize>) -> NodeId {
         let mut shape = self.shape(x);
-        let mut spans: SmallVec<[Span; 4]> = smallvec![Span::from(0); shape.len()];
+        let mut spans: SmallVec<Span, 4> = std::iter::repeat_n(Span::from(0), shape.len()).collect();
         (spans[dim].start, shape[dim]) = (range.start, range.len());
         self.slice(x, &spans, &shape)
     }
@@ -229,8 +229,8 @@ pub trait Builder {
 
 impl Einsum {
     /// The extent of every label, by label. One that no operand has is 1.
-    pub fn extents(&self, lhs: &[usize], rhs: &[usize]) -> SmallVec<[usize; 8]> {
-        let mut extents = smallvec![1; self.unused_label() as usize];
+    pub fn extents(&self, lhs: &[usize], rhs: &[usize]) -> SmallVec<usize, 8> {
+        let mut extents: SmallVec<usize, 8> = std::iter::repeat_n(1, self.unused_label() as usize).collect();
         for (&label, &extent) in self.lhs.iter().zip(lhs).chain(self.rhs.iter().zip(rhs)) {
             extents[label as usize] = extent;
         }
@@ -253,7 +253,7 @@ pub fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Sh
     let mut result = Shape::new();
     for shape in shapes {
         if result.is_empty() {
-            result = Shape::from_slice(shape);
+            result = Shape::from(shape);
         }
         for (extent, &other) in result.iter_mut().zip(shape).filter(|(extent, _)| **extent == 1) {
             *extent = other;

@@ -23,10 +23,10 @@ pub enum Op {
     /// Stretches its operand as `Map` does.
     Broadcast,
     /// One span per dimension.
-    Slice(SmallVec<[Span; 2]>),
+    Slice(SmallVec<Span, 2>),
     Concat(usize),
     /// `[base, piece]`: the base with the piece written over the spans.
-    Update(SmallVec<[Span; 2]>),
+    Update(SmallVec<Span, 2>),
     /// Reduces the listed dimensions, in ascending order, to extent 1.
     Reduce(ReduceOp, Labels),
     Dot(Box<Einsum>),
@@ -70,7 +70,7 @@ impl Op {
 }
 
 /// Dimensions, or the names that an einsum gives them.
-pub type Labels = SmallVec<[u8; 8]>;
+pub type Labels = SmallVec<u8, 8>;
 
 /// Indices `start`, `start + step`, ... along one dimension. The step may be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

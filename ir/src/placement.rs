@@ -110,7 +110,7 @@ impl Split {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     /// Sorted, on different axes, and apart from each other.
-    pub splits: SmallVec<[Split; 1]>,
+    pub splits: SmallVec<Split, 1>,
     /// The value is the combination of what the members along these axes hold. Never so between programs.
     pub partial: Option<(Axes, ReduceOp)>,
 }
@@ -127,7 +127,7 @@ impl Placement {
 
     /// The shape of the shard that `member` holds of a tensor of `shape`.
     pub fn local_shape(&self, shape: &[usize], grid: &Grid, member: usize) -> Shape {
-        let mut local = Shape::from_slice(shape);
+        let mut local = Shape::from(shape);
         for split in &self.splits {
             local[split.dim] = local[split.dim] / split.size * grid.share(member, split.axes, split.size).len();
         }

@@ -1,7 +1,7 @@
 //! Sharding rules, as data: each op labels its dimensions with factors, as an einsum does.
 
 use num_integer::gcd;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::{Axes, Conv, Graph, MapOp, NodeId, Op, ReduceOp, Span, Split};
 
@@ -54,9 +54,9 @@ const WHOLE: usize = 0;
 /// How one node may be divided among members.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    pub factors: SmallVec<[Factor; 8]>,
+    pub factors: SmallVec<Factor, 8>,
     /// By slot and dimension, and then slowest first. One flat list, since a planner walks millions of rules.
-    labels: SmallVec<[Label; 8]>,
+    labels: SmallVec<Label, 8>,
     operands: usize,
     /// Partial sums in all operands give a partial sum.
     pub linear: bool,
@@ -69,11 +69,11 @@ pub struct Rule {
 impl Rule {
     pub fn of(graph: &Graph, id: NodeId) -> Self {
         let node = &graph[id];
-        let shapes: SmallVec<[&[usize]; 4]> =
+        let shapes: SmallVec<&[usize], 4> =
             node.inputs.iter().chain([&id]).map(|&id| &graph[id].ty.shape[..]).collect();
         let (result, out) = (shapes.len() - 1, &node.ty.shape);
         let mut rule = Self {
-            factors: smallvec![Factor::Whole],
+            factors: [Factor::Whole].into(),
             labels: SmallVec::new(),
             operands: result,
             linear: node.op.is_view() || matches!(node.op, Op::Map(MapOp::Add | MapOp::Sub | MapOp::Neg)),

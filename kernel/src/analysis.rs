@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::{Axis, Expr, Kernel, Layout, Level, Store, ValueId};
 
-pub(crate) type Axes = SmallVec<[Axis; 4]>;
+pub(crate) type Axes = SmallVec<Axis, 4>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {

@@ -51,8 +51,8 @@ pub struct Axis {
 /// means that the offset does not depend on that position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
-    pub kept: SmallVec<[Axis; 2]>,
-    pub reduced: SmallVec<[Axis; 2]>,
+    pub kept: SmallVec<Axis, 2>,
+    pub reduced: SmallVec<Axis, 2>,
 }
 
 pub type ValueId = usize;
@@ -81,7 +81,7 @@ pub enum Expr {
         stride: isize,
         bound: usize,
     },
-    Map(MapOp, SmallVec<[ValueId; 3]>),
+    Map(MapOp, SmallVec<ValueId, 3>),
     /// Over the reduced points, whatever the operand's level. Never on `f16` or `bf16`.
     /// The order of combination depends on the kernel and the device alone, so results repeat exactly.
     Reduce(ReduceOp, ValueId),

@@ -126,7 +126,7 @@ impl Member for Cpu {
     }
 
     unsafe fn launch(&mut self, routine: &Prepared, addresses: &[u64], scalars: &[Number]) -> Result<(), Error> {
-        let pointers: SmallVec<[*mut u8; 32]> = addresses.iter().map(|&address| address as _).collect();
+        let pointers: SmallVec<*mut u8, 32> = addresses.iter().map(|&address| address as _).collect();
         let three = || [pointers[0], pointers[1], pointers[2]];
         // SAFETY: the caller vouches for the addresses, which are host pointers here.
         unsafe {

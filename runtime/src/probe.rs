@@ -105,7 +105,7 @@ impl Probe {
 }
 
 fn products(graph: &mut Graph, x: NodeId) -> NodeId {
-    let einsum = Einsum { lhs: [0, 1][..].into(), rhs: [1, 2][..].into(), out: [0, 2][..].into() };
+    let einsum = Einsum { lhs: [0, 1].into(), rhs: [1, 2].into(), out: [0, 2].into() };
     (0..CHAIN).fold(x, |product, _| graph.dot(einsum.clone(), product, x, DType::F32))
 }
 

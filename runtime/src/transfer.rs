@@ -3,7 +3,6 @@
 use burn_mesh_collective::Transfer;
 use burn_mesh_ir::{DType, MapOp};
 use burn_mesh_kernel::{Axis, Expr, Kernel, Layout, Pointer, Store, Template, Value};
-use smallvec::smallvec;
 
 /// Takes the addresses of the transfer's `from` and then its `to`, all multiples of `align`.
 pub(crate) fn kernel(transfer: &Transfer, align: usize) -> Kernel {
@@ -28,15 +27,15 @@ pub(crate) fn kernel(transfer: &Transfer, align: usize) -> Kernel {
     for pointer in 0..transfer.from.len() {
         let mut value = push(dtype, Expr::Load { pointer, layout: layout.clone() });
         if wide != dtype {
-            value = push(wide, Expr::Map(MapOp::Cast, smallvec![value]));
+            value = push(wide, Expr::Map(MapOp::Cast, [value].into()));
         }
         result = match transfer.combine {
-            Some(op) if pointer > 0 => push(wide, Expr::Map(op.map(), smallvec![result, value])),
+            Some(op) if pointer > 0 => push(wide, Expr::Map(op.map(), [result, value].into())),
             _ => value,
         };
     }
     if wide != dtype {
-        result = push(dtype, Expr::Map(MapOp::Cast, smallvec![result]));
+        result = push(dtype, Expr::Map(MapOp::Cast, [result].into()));
     }
 
     let targets = transfer.from.len()..transfer.from.len() + transfer.to.len();

@@ -107,7 +107,7 @@ fn evaluate(graph: &Graph, node: &Node, values: &[Values], inputs: &[Values]) ->
             let term = |point: Shape| {
                 let (y, taps) = point.split_at(last + 1);
                 let w: Shape = y[last..].iter().chain(taps).copied().collect();
-                let mut x = Shape::from_slice(y);
+                let mut x = Shape::from(y);
                 x[last] = y[last] / (weight[0] / groups) * weight[last] + w[last];
                 for (d, window) in (1..).zip(&conv.windows) {
                     let padded = y[d] * window.stride + w[d] * window.dilation;

@@ -36,7 +36,7 @@ impl Localizer<'_> {
     fn compute(&mut self, id: NodeId) -> NodeId {
         let node = &self.sharded.graph[id];
         let (dtype, shape) = (node.ty.dtype, self.shape(id));
-        let mut inputs: smallvec::SmallVec<_> = node.inputs.iter().map(|input| self.local[input.index()]).collect();
+        let mut inputs: smallvec::SmallVec<_, _> = node.inputs.iter().map(|input| self.local[input.index()]).collect();
         match self.sharded.reshard(id) {
             Some(Reshard::Slice(split)) => {
                 let [before, after] = self.around(node.inputs[0], &split);
@@ -86,10 +86,10 @@ impl Localizer<'_> {
                 let [before, after] = self.around(whole, &split);
                 x = self.new.reshape(x, &[before, from, after]);
                 x = self.new.permute(x, [1, 0, 2]);
-                shape = Shape::from_slice(&[to, before, after]);
+                shape = Shape::from([to, before, after]);
             }
             let ty = Type { dtype: self.new.dtype(x), shape };
-            nodes.push((Node { op: Op::Collective { kind, axes, bucket }, inputs: [x][..].into(), ty }, split));
+            nodes.push((Node { op: Op::Collective { kind, axes, bucket }, inputs: [x].into(), ty }, split));
         }
         let results: Vec<_> = nodes.into_iter().map(|(node, split)| (self.new.add(node), split)).collect();
         for (&id, (result, split)) in ids.iter().zip(results) {

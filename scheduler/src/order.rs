@@ -52,7 +52,7 @@ struct Orderer<'a> {
     done: Vec<bool>,
     open: Vec<Open>,
     /// For each partial sum, the users that bring it nearer to its reduction, and the reductions.
-    followers: FxHashMap<NodeId, SmallVec<[NodeId; 1]>>,
+    followers: FxHashMap<NodeId, SmallVec<NodeId, 1>>,
     /// Followers whose operand is done.
     due: Vec<NodeId>,
     limits: FxHashMap<Lane, usize>,

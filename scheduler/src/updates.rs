@@ -74,11 +74,17 @@ impl Search<'_> {
         }
         // A weight has other uses, and its decayed copy has none.
         while self.uses[old.index()] == 1 || graph[old].ty.dtype != graph[id].ty.dtype {
-            let is_decay = graph[old].op == Op::Map(MapOp::Sub) && !self.taints[old.index()].is_own();
-            let Some(operand) = self.scaled(old).or(is_decay.then(|| graph[old].inputs[0])) else { break };
+            let Some(operand) = self.scaled(old).or_else(|| self.decayed_in_part(old)) else { break };
             old = operand;
         }
         (graph[old].ty == graph[id].ty && graph[id].ty.dtype.is_float()).then_some((old, op))
+    }
+
+    /// What `id` is, less a masked amount.
+    fn decayed_in_part(&self, id: NodeId) -> Option<NodeId> {
+        let node = &self.graph[id];
+        (node.op == Op::Map(MapOp::Sub) && self.graph[node.inputs[1]].op == Op::Map(MapOp::Select))
+            .then(|| node.inputs[0])
     }
 
     /// What `id` is a multiple or a cast of.

@@ -110,6 +110,11 @@ fn skips_step(device: &Device, mut optimizer: ModuleOptimizer, kind: Loop, bad: 
         let tokens = Tensor::from_ints([[3, 1, 4], [1, 5, 9], [2, 6, 5], [3, 5, shift]], device);
         model.head.forward(model.norm.forward(model.tokens.forward(tokens))).square().mean()
     };
+    // Burn shows new running statistics only once they are synced.
+    let weights = |model: &Tagger| {
+        let _ = (model.norm.running_mean.value_sync(), model.norm.running_var.value_sync());
+        weights(model)
+    };
     for step in 0..bad + 3 {
         let (before, _copy) = (weights(&model), (kind == Loop::KeepsACopy).then(|| model.clone()));
         let loss = loss_of(&model, if step == bad { 99 } else { step as i32 });

@@ -15,7 +15,7 @@ use burn_ir::{OperationIr, TensorId, TensorIr, TensorStatus};
 use burn_mesh_ir::{Builder, DType, NodeId, Op, Type, check_node};
 use burn_mesh_runtime::Runtime;
 use rustc_hash::{FxHashMap, FxHasher};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::data::{HostData, type_of};
 use crate::lower::{self, Keys, Lowering, Results};
@@ -100,8 +100,8 @@ impl Engine {
 
     pub fn apply(&mut self, op: &OperationIr, thread: u64) {
         if !matches!(op, OperationIr::Drop(_) | OperationIr::Init(_)) {
-            let inputs: SmallVec<[&TensorIr; 4]> = op.inputs().collect();
-            let outputs: SmallVec<[&TensorIr; 2]> = op.outputs().collect();
+            let inputs: SmallVec<&TensorIr, 4> = op.inputs().collect();
+            let outputs: SmallVec<&TensorIr, 2> = op.outputs().collect();
             self.record(&|| lower::name(op), &inputs, &outputs, thread, |lowering| lowering.lower(op));
         }
         let dropped = op.inputs().filter(|input| self.consume(input)).count();
@@ -112,10 +112,11 @@ impl Engine {
         self.record(&|| "upload".into(), &[], &[tensor], thread, |lowering| {
             let ty = type_of(tensor)?;
             let data = HostData::new(data, ty.dtype);
-            Ok(smallvec![match data.sequence_start() {
+            Ok([match data.sequence_start() {
                 Some(start) => lowering.sequence(start),
                 None => lowering.trace.leaf(ty, Value::Host(Arc::new(data))),
-            }])
+            }]
+            .into())
         });
     }
 
@@ -138,11 +139,11 @@ impl Engine {
         let start = self.trace.now;
         self.trace.thread = thread;
 
-        let operands: Option<SmallVec<[NodeId; 4]>> = inputs.iter().map(|x| self.handles.get(&x.id).copied()).collect();
+        let operands: Option<SmallVec<NodeId, 4>> = inputs.iter().map(|x| self.handles.get(&x.id).copied()).collect();
         let traced = match operands.as_ref().map(|operands| self.trace.failure(operands.iter().copied())) {
             Some(Some(error)) => Err(error),
             Some(None) => Error::catch(|| {
-                let types = outputs.iter().map(|output| type_of(output)).collect::<Result<SmallVec<[Type; 2]>, _>>()?;
+                let types = outputs.iter().map(|output| type_of(output)).collect::<Result<SmallVec<Type, 2>, _>>()?;
                 let results = lower(&mut Lowering::new(&mut self.trace, &self.handles, &mut self.keys, &types))?;
                 self.check(&results, &types).map_err(|why| Error::Invalid { op: name(), why })?;
                 Ok(results)
@@ -183,7 +184,7 @@ impl Engine {
         for node in
             self.trace.added.iter().map(|&id| self.trace.node(id)).filter(|node| !matches!(node.op, Op::Input(_)))
         {
-            let operands: SmallVec<[&Type; 4]> = node.inputs.iter().map(|&input| &self.trace.node(input).ty).collect();
+            let operands: SmallVec<&Type, 4> = node.inputs.iter().map(|&input| &self.trace.node(input).ty).collect();
             check_node(node, &operands).map_err(|invalid| invalid.to_string())?;
         }
         match results.iter().map(|&result| &self.trace.node(result).ty).zip(types).find(|(got, wanted)| got != wanted) {

@@ -32,7 +32,7 @@ impl Lowering<'_> {
                 self.broadcast(x, shape)
             }
             RepeatDim(op) => {
-                let mut split = Shape::from_slice(&op.tensor.shape);
+                let mut split = Shape::from(&op.tensor.shape[..]);
                 split.insert(op.dim, 1);
                 let x = self.reshape(self.get(&op.tensor), &split);
                 split[op.dim] = op.times;
@@ -91,7 +91,7 @@ impl Lowering<'_> {
     /// `x` with leading extents of 1 up to `rank`.
     pub(super) fn with_rank(&mut self, x: NodeId, rank: usize) -> NodeId {
         let mut shape = self.shape(x);
-        shape.insert_many(0, (shape.len()..rank).map(|_| 1));
+        shape.splice(0..0, (shape.len()..rank).map(|_| 1));
         self.reshape(x, &shape)
     }
 
@@ -135,7 +135,7 @@ impl Lowering<'_> {
 }
 
 /// Burn's slices name a range, which a negative step walks from its end. Missing ones take all.
-fn spans(slices: &[Slice], shape: &[usize]) -> SmallVec<[Span; 2]> {
+fn spans(slices: &[Slice], shape: &[usize]) -> SmallVec<Span, 2> {
     let span = |(dim, &extent): (usize, &usize)| match slices.get(dim).map(|slice| slice.to_range_and_step(extent)) {
         Some((range, step)) if range.len() > step.unsigned_abs() && step > 0 => Span { start: range.start, step },
         Some((range, step)) if range.len() > step.unsigned_abs() => Span { start: range.end - 1, step },

@@ -3,7 +3,6 @@
 use burn_backend::tensor::IndexingUpdateOp;
 use burn_ir::{DeformConv2dBackwardOpIr, DeformConv2dOpIr, DeformableConv2dOptionsIr, TensorIr};
 use burn_mesh_ir::{Builder, Einsum, Labels, MapOp, NodeId, Number, ReduceOp};
-use smallvec::smallvec;
 
 use super::sample::Corner;
 use super::window::Sweep;
@@ -68,7 +67,7 @@ impl Lowering<'_> {
                 self.split(sum, 3, &[op.weight.shape[2] * op.weight.shape[3], 1, self.shape(planes)[2]])
             });
         let mut results: Results =
-            smallvec![of_image, self.concat(&of_offsets, 4), self.product([OUTPUT, COLUMNS, WEIGHT], grouped, columns)];
+            [of_image, self.concat(&of_offsets, 4), self.product([OUTPUT, COLUMNS, WEIGHT], grouped, columns)].into();
         results.extend(op.mask.is_some().then(|| self.sum_over_channels(of_columns, samples)));
         results.extend(op.bias.is_some().then(|| self.reduce(ReduceOp::Sum, grad, [0, 2, 3])));
         results.into_iter().zip(self.types).map(|(result, ty)| self.reshape(result, &ty.shape)).collect()
@@ -120,7 +119,7 @@ impl Lowering<'_> {
     }
 
     fn product(&mut self, labels: [&[u8]; 3], lhs: NodeId, rhs: NodeId) -> NodeId {
-        let [left, right, out] = labels.map(Labels::from_slice);
+        let [left, right, out] = labels.map(Labels::from);
         self.dot(Einsum { lhs: left, rhs: right, out }, lhs, rhs, self.dtype(lhs))
     }
 

@@ -4,7 +4,6 @@ use std::f64::consts::PI;
 
 use burn_ir::CustomOpIr;
 use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, Op, Span};
-use smallvec::smallvec;
 
 use super::places::index_type;
 use super::{Lowering, Results, invalid};
@@ -55,7 +54,7 @@ impl Lowering<'_> {
                 let is_complex = self.by(MapOp::Ne, phase, 0);
                 let conjugate = self.only(is_complex, conjugate, Number::Int(0));
                 let [signal, _] = self.fourier([real, conjugate], dim);
-                Ok(smallvec![self.fixed(MapOp::Div, signal, length as f64)])
+                Ok([self.fixed(MapOp::Div, signal, length as f64)].into())
             }
             _ => Err(Error::Unsupported(format!("the custom op {}", op.id))),
         }
@@ -68,7 +67,7 @@ impl Lowering<'_> {
             return self.narrow(x, dim, 0..length);
         }
         let zeros = self.full(Number::Int(0), dtype, &shape);
-        self.op(Op::Update(smallvec![Span::from(0); shape.len()]), &[zeros, x], dtype, &shape)
+        self.op(Op::Update(std::iter::repeat_n(Span::from(0), shape.len()).collect()), &[zeros, x], dtype, &shape)
     }
 
     /// Stockham's radix-2 transform, which needs only views. Before each round the dimension is `[bins, count]`:

@@ -23,14 +23,14 @@ mod window;
 use burn_ir::{DistributedOperationIr, OperationIr, ScalarIr, TensorId, TensorIr};
 use burn_mesh_ir::{Builder, MapOp, Node, NodeId, Number, Op, Type};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::trace::{Trace, Value};
 use crate::{Error, data};
 pub use fft::CUSTOM_OPS;
 pub use random::Keys;
 
-pub type Results = SmallVec<[NodeId; 2]>;
+pub type Results = SmallVec<NodeId, 2>;
 
 /// Adds one op to the trace.
 pub struct Lowering<'a> {
@@ -72,21 +72,19 @@ impl<'a> Lowering<'a> {
             return Ok(self.types.iter().map(|ty| self.full(Number::Int(0), ty.dtype, &ty.shape)).collect());
         }
         let results: Results = match op {
-            OperationIr::BaseFloat(op) | OperationIr::BaseInt(op) | OperationIr::BaseBool(op) => {
-                smallvec![self.base(op)]
-            }
+            OperationIr::BaseFloat(op) | OperationIr::BaseInt(op) | OperationIr::BaseBool(op) => [self.base(op)].into(),
             OperationIr::NumericFloat(_, op) | OperationIr::NumericInt(_, op) => self.numeric(op),
-            OperationIr::Float(_, op) => smallvec![self.float(op)?],
-            OperationIr::Int(op) => smallvec![self.int(op)],
-            OperationIr::Bool(op) => smallvec![self.bool(op)],
+            OperationIr::Float(_, op) => [self.float(op)?].into(),
+            OperationIr::Int(op) => [self.int(op)].into(),
+            OperationIr::Bool(op) => [self.bool(op)].into(),
             OperationIr::Module(op) => self.module(op)?,
-            OperationIr::Activation(op) => smallvec![self.activation(op)],
+            OperationIr::Activation(op) => [self.activation(op)].into(),
             OperationIr::Custom(op) => self.custom(op)?,
             // To Burn a mesh is one device, and a server hosts no other.
-            OperationIr::Distributed(DistributedOperationIr::AllReduce(op)) => smallvec![self.get(&op.tensor)],
+            OperationIr::Distributed(DistributedOperationIr::AllReduce(op)) => [self.get(&op.tensor)].into(),
             OperationIr::Distributed(DistributedOperationIr::SyncCollective)
             | OperationIr::Init(_)
-            | OperationIr::Drop(_) => smallvec![],
+            | OperationIr::Drop(_) => SmallVec::new(),
         };
         // Each op works in the type that suits it, and ends in the one that Burn expects.
         Ok(results.into_iter().zip(self.types).map(|(result, ty)| self.cast(result, ty.dtype)).collect())

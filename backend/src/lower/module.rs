@@ -3,7 +3,6 @@
 use burn_backend::tensor::IndexingUpdateOp;
 use burn_ir::{AttentionOpIr, ModuleOperationIr, TensorIr};
 use burn_mesh_ir::{Builder, DType, Einsum, Labels, MapOp, NodeId, Number, ReduceOp, broadcast_shapes};
-use smallvec::smallvec;
 
 use super::resize::Pass;
 use super::{Lowering, Results};
@@ -134,7 +133,7 @@ impl Lowering<'_> {
             // Burn's router sends the steps of this loss as plain ops, and autodiff goes through those.
             CtcLoss(_) | CtcLossBackward(_) => return Err(Error::Internal("ctc_loss arrived as one op".into())),
         };
-        Ok(smallvec![result])
+        Ok([result].into())
     }
 
     /// The product over the last two dimensions. The others stretch.

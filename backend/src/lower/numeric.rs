@@ -2,7 +2,6 @@
 
 use burn_ir::NumericOperationIr;
 use burn_mesh_ir::{Builder, DType, MapOp, NodeId, Number, ReduceOp};
-use smallvec::smallvec;
 
 use super::{Lowering, Results};
 use crate::data;
@@ -137,7 +136,7 @@ impl Lowering<'_> {
             IntRandom(op) => self.random(op.distribution),
             Pad(op) => self.pad(op),
         };
-        smallvec![result]
+        [result].into()
     }
 
     fn order(&mut self, [a, b]: [NodeId; 2], descending: bool, strict: bool) -> NodeId {

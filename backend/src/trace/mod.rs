@@ -186,7 +186,7 @@ impl Trace {
 
     /// Frees those of `ids` that nothing refers to, and so on down.
     pub fn sweep(&mut self, ids: impl IntoIterator<Item = NodeId>) {
-        let mut stack: smallvec::SmallVec<[NodeId; 16]> = ids.into_iter().collect();
+        let mut stack: smallvec::SmallVec<NodeId, 16> = ids.into_iter().collect();
         while let Some(id) = stack.pop() {
             if let Some(entry) = self.entries[id.index()].take_if(|entry| entry.handles == 0 && entry.users == 0) {
                 entry.node.inputs.iter().for_each(|&input| self[input].users -= 1);

@@ -120,7 +120,7 @@ struct Machine<'a> {
     /// Cache lines from one register to the next.
     pitch: usize,
     /// Where each register's lanes are: in the register, or in the memory that a load borrowed.
-    lanes: SmallVec<[*mut u8; 32]>,
+    lanes: SmallVec<*mut u8, 32>,
     kept: Range<usize>,
     reduced: Range<usize>,
 }
@@ -135,7 +135,7 @@ impl<'a> Machine<'a> {
         let pitch = (tiling.kept * tiling.reduced * size_of::<u64>()).div_ceil(size_of::<CacheLine>()) | 1;
         let mut memory = REGISTERS.take();
         memory.resize(memory.len().max(registers * pitch), CacheLine([0; 64]));
-        let lanes = SmallVec::from_elem(ptr::null_mut(), registers);
+        let lanes = std::iter::repeat_n(ptr::null_mut(), registers).collect();
         let (kept, reduced) = (0..tiling.kept, 0..tiling.reduced);
         let mut machine = Self { fused, pointers, scalars, memory, pitch, lanes, kept, reduced };
         machine.run(prelude);

@@ -55,7 +55,7 @@ impl Stretch<'_> {
     fn runs(self, mut visit: impl FnMut(usize, isize, usize, isize)) {
         let Axis { extent, stride } = self.walk.fastest();
         let slower = &self.walk.0[..self.walk.0.len() - 1];
-        let mut digits: SmallVec<[usize; 4]> = SmallVec::new();
+        let mut digits: SmallVec<usize, 4> = SmallVec::new();
         let (mut rest, mut skip, mut offset) = (self.start / extent, self.start % extent, 0);
         for axis in slower.iter().rev() {
             digits.push(rest % axis.extent);

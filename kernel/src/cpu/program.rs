@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use burn_mesh_ir::{DType, MapOp, Number};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::fold::{self, Fold};
 use super::lanes::Class;
@@ -34,7 +34,7 @@ pub struct Step {
     pub level: Level,
     /// The register that the step writes. A fold adds to it, and a store leaves it alone.
     pub result: Register,
-    pub operands: SmallVec<[Register; 3]>,
+    pub operands: SmallVec<Register, 3>,
     pub work: Work,
 }
 
@@ -156,7 +156,7 @@ impl Compiler<'_> {
             let dtype = self.kernel.values[reduction.value].dtype;
             let wide = fold::wide(Class::of(dtype));
             let identity = self.constant(reduction.op.identity(dtype), wide);
-            totals.push(self.push(Level::Kept, smallvec![identity], repeat(wide, self.kernel.kept)));
+            totals.push(self.push(Level::Kept, [identity].into(), repeat(wide, self.kernel.kept)));
         }
 
         let start = self.program.steps.len();
@@ -165,7 +165,7 @@ impl Compiler<'_> {
             let class = Class::of(self.kernel.values[reduction.value].dtype);
             let tile = fold::fold(reduction.op, class, self.program.tiling.along_kept);
             let work = Work::Fold(tile, fold::fold(reduction.op, fold::wide(class), true));
-            let operands = smallvec![self.at(reduction.operand, Level::Full)];
+            let operands = [self.at(reduction.operand, Level::Full)].into();
             self.program.steps.push(Step { level: Level::Full, result, operands, work });
         }
         self.store(&pass.stores, Level::Full);
@@ -195,7 +195,7 @@ impl Compiler<'_> {
     fn store(&mut self, stores: &[&Store], level: Level) {
         for &&Store { pointer, ref layout, value } in stores {
             let level = if layout.level() == Level::Uniform { Level::Uniform } else { level };
-            let operands = smallvec![self.at(value, level.max(self.levels[value]))];
+            let operands = [self.at(value, level.max(self.levels[value]))].into();
             let store = memory::store(self.kernel.pointers[pointer].dtype);
             let work = Work::Store { pointer, walk: self.walk(layout, level), store };
             let result = self.fresh();
@@ -209,10 +209,10 @@ impl Compiler<'_> {
         let class = Class::of(dtype);
         match kernel.values[id].expr {
             Expr::Const(number) => self.constant(number.to(dtype), class),
-            Expr::Scalar(slot) => self.push(level, smallvec![], Work::Scalar(slot, class)),
+            Expr::Scalar(slot) => self.push(level, SmallVec::new(), Work::Scalar(slot, class)),
             Expr::Index(ref layout) => {
                 let work = Work::Expand { walk: self.walk(layout, level), expand: memory::offsets() };
-                let offsets = self.push(level, smallvec![], work);
+                let offsets = self.push(level, SmallVec::new(), work);
                 self.cast(offsets, DType::I64, dtype, level)
             }
             Expr::Load { pointer, ref layout } => {
@@ -220,13 +220,13 @@ impl Compiler<'_> {
                 let copied = kernel.stores.iter().any(|store| self.may_pass_on(store.value, id));
                 let borrow = (class.dtype() == dtype && !copied).then_some(dtype.size());
                 let work = Work::Load { pointer, walk: self.walk(layout, level), load: memory::load(dtype), borrow };
-                self.push(level, smallvec![], work)
+                self.push(level, SmallVec::new(), work)
             }
             Expr::Gather { pointer, ref layout, index, stride, bound } => {
                 let indices = self.at(index, level);
                 let indices = self.cast(indices, kernel.values[index].dtype, DType::I64, level);
                 let (walk, gather) = (self.walk(layout, level), memory::gather(dtype));
-                self.push(level, smallvec![indices], Work::Gather { pointer, walk, gather, stride, bound })
+                self.push(level, [indices].into(), Work::Gather { pointer, walk, gather, stride, bound })
             }
             Expr::Map(op, ref operands) => self.map(op, operands, dtype, level),
             Expr::Reduce(..) => unreachable!("an earlier pass has computed it"),
@@ -243,7 +243,7 @@ impl Compiler<'_> {
 
     fn map(&mut self, op: MapOp, operands: &[ValueId], dtype: DType, level: Level) -> Register {
         let from = self.kernel.values[operands[operands.len() - 1]].dtype;
-        let mut registers: SmallVec<[Register; 3]> = operands.iter().map(|&operand| self.at(operand, level)).collect();
+        let mut registers: SmallVec<Register, 3> = operands.iter().map(|&operand| self.at(operand, level)).collect();
         if op == MapOp::Cast {
             return self.cast(registers[0], from, dtype, level);
         }
@@ -253,17 +253,17 @@ impl Compiler<'_> {
         let result = self.push(level, registers, Work::Map(run));
         match ops::narrow(dtype) {
             _ if working != from => self.cast(result, working, dtype, level),
-            Some(narrow) if !is_exact(op, dtype) => self.push(level, smallvec![result], Work::Map(narrow)),
+            Some(narrow) if !is_exact(op, dtype) => self.push(level, [result].into(), Work::Map(narrow)),
             _ => result,
         }
     }
 
     fn cast(&mut self, register: Register, from: DType, to: DType, level: Level) -> Register {
-        ops::cast(from, to).into_iter().fold(register, |last, run| self.push(level, smallvec![last], Work::Map(run)))
+        ops::cast(from, to).into_iter().fold(register, |last, run| self.push(level, [last].into(), Work::Map(run)))
     }
 
     fn constant(&mut self, number: Number, class: Class) -> Register {
-        self.push(Level::Uniform, smallvec![], Work::Const(class.bytes(number)))
+        self.push(Level::Uniform, SmallVec::new(), Work::Const(class.bytes(number)))
     }
 
     /// The register that holds a computed value once for each point of a level.
@@ -274,7 +274,7 @@ impl Compiler<'_> {
         if let Some(&register) = self.known.get(&(id, level)) {
             return register;
         }
-        let (operands, class) = (smallvec![self.known[&(id, own)]], Class::of(self.kernel.values[id].dtype));
+        let (operands, class) = ([self.known[&(id, own)]].into(), Class::of(self.kernel.values[id].dtype));
         let result = self.fresh();
         if own == Level::Uniform {
             let work = repeat(class, self.program.tiling.kept * self.program.tiling.reduced);
@@ -292,7 +292,7 @@ impl Compiler<'_> {
         self.program.tiling.walk((&layout.kept, self.kernel.kept), (&layout.reduced, reduced))
     }
 
-    fn push(&mut self, level: Level, operands: SmallVec<[Register; 3]>, work: Work) -> Register {
+    fn push(&mut self, level: Level, operands: SmallVec<Register, 3>, work: Work) -> Register {
         let result = self.fresh();
         let steps = if level == Level::Uniform { &mut self.program.prelude } else { &mut self.program.steps };
         steps.push(Step { level, result, operands, work });

@@ -2,7 +2,6 @@
 //! of 4 by 4 sums in registers. Slabs of the operands pass through workgroup memory, while the next are being loaded.
 
 use burn_mesh_ir::{DType, MapOp, ReduceOp};
-use smallvec::smallvec;
 
 use super::fused::launches;
 use super::shader::{Shader, reach};
@@ -111,11 +110,11 @@ fn sums(product: &Matmul, factors: &[(Pointer, Layout)], terms: usize) -> Kernel
     let mut term = 0;
     for (pointer, (element, layout)) in factors.iter().enumerate() {
         let load = push(element.dtype, Expr::Load { pointer, layout: layout.clone() });
-        let factor = push(wide, Expr::Map(MapOp::Cast, smallvec![load]));
-        term = if pointer == 0 { factor } else { push(wide, Expr::Map(MapOp::Mul, smallvec![term, factor])) };
+        let factor = push(wide, Expr::Map(MapOp::Cast, [load].into()));
+        term = if pointer == 0 { factor } else { push(wide, Expr::Map(MapOp::Mul, [term, factor].into())) };
     }
     let sum = push(wide, Expr::Reduce(ReduceOp::Sum, term));
-    let value = push(product.output, Expr::Map(MapOp::Cast, smallvec![sum]));
+    let value = push(product.output, Expr::Map(MapOp::Cast, [sum].into()));
     let kept = levels(product, 2, [product.strides[2].row, 1]);
     Kernel {
         template: Template::Column,

@@ -76,7 +76,7 @@ impl Builder {
     }
 
     pub fn cast(&mut self, value: ValueId, dtype: DType) -> ValueId {
-        if self.dtype(value) == dtype { value } else { self.push(dtype, Expr::Map(MapOp::Cast, [value][..].into())) }
+        if self.dtype(value) == dtype { value } else { self.push(dtype, Expr::Map(MapOp::Cast, [value].into())) }
     }
 
     pub fn reduce(&mut self, op: ReduceOp, value: ValueId) -> ValueId {

@@ -81,7 +81,7 @@ fn data_type(dtype: DType) -> DataType {
 /// The tensor of one address, whose position is its id. The library lists the channels second, wherever they lie.
 fn tensor(convolution: &Convolution, slot: usize) -> Result<Descriptor, Error> {
     let mut shape = convolution.shapes[slot].clone();
-    shape.insert_many(1, (convolution.conv.windows.len()..FEWEST_DIMS).map(|_| 1));
+    shape.splice(1..1, (convolution.conv.windows.len()..FEWEST_DIMS).map(|_| 1));
     let mut strides = contiguous_strides(&shape);
     shape[1..].rotate_right(1);
     strides[1..].rotate_right(1);
@@ -96,7 +96,7 @@ fn tensor(convolution: &Convolution, slot: usize) -> Result<Descriptor, Error> {
 
 fn geometry(convolution: &Convolution) -> Result<Descriptor, Error> {
     let mut windows = convolution.conv.windows.clone();
-    windows.insert_many(0, (windows.len()..FEWEST_DIMS).map(|_| Window { stride: 1, padding: 0, dilation: 1 }));
+    windows.splice(0..0, (windows.len()..FEWEST_DIMS).map(|_| Window { stride: 1, padding: 0, dilation: 1 }));
     let geometry = Descriptor::new(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)?
         .with_numbers(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, [windows.len()])?
         .with_numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, windows.iter().map(|window| window.padding))?

@@ -78,7 +78,8 @@ impl WgpuMember {
     /// Submits the dispatches that were gathered, and then whatever `more` records.
     fn submit(&mut self, more: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex, Error> {
         let Context { device, queue, .. } = &*self.context;
-        self.context.call("submitting work to the GPU", || {
+        const CALL: &str = "submitting work to the GPU";
+        let submitted = self.context.call(CALL, || {
             let mut encoder = device.create_command_encoder(&Default::default());
             if !self.dispatches.is_empty() {
                 // This write comes after all earlier submissions, so one buffer serves them all.
@@ -89,7 +90,8 @@ impl WgpuMember {
             }
             more(&mut encoder);
             queue.submit([encoder.finish()])
-        })
+        });
+        submitted?.ok_or_else(|| failed(CALL, "the queue did not start it"))
     }
 
     fn flush(&mut self) -> Result<(), Error> {

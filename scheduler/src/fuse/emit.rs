@@ -17,7 +17,7 @@ const LONG_ROW: usize = 16 * 1024;
 /// The points that a kernel runs over: a row-major shape, and which of its dimensions are reduced.
 /// Neighbours of one kind are merged.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Domain(SmallVec<[(usize, bool); 3]>);
+pub struct Domain(SmallVec<(usize, bool), 3>);
 
 impl Domain {
     /// The domain of the kernel that computes `id` alone.
@@ -26,7 +26,7 @@ impl Domain {
             Op::Reduce(_, dims) => (&graph[graph[id].inputs[0]].ty.shape, &dims[..]),
             _ => (&graph[id].ty.shape, &[][..]),
         };
-        let mut dims: SmallVec<[(usize, bool); 3]> = SmallVec::new();
+        let mut dims: SmallVec<(usize, bool), 3> = SmallVec::new();
         for (dim, &extent) in shape.iter().enumerate().filter(|(_, extent)| **extent != 1) {
             match (dims.last_mut(), reduced.contains(&(dim as u8))) {
                 (Some(last), is_reduced) if last.1 == is_reduced => last.0 *= extent,
@@ -37,7 +37,7 @@ impl Domain {
     }
 
     pub fn flat(points: usize) -> Self {
-        Self([(points, false)][..].into())
+        Self([(points, false)].into())
     }
 
     pub fn points(&self) -> usize {
@@ -89,7 +89,7 @@ pub struct Emitter<'a> {
     scalars: Vec<Argument>,
     known: FxHashMap<(NodeId, View), ValueId>,
     /// The roots computed so far. They are known at their own view only.
-    members: SmallVec<[NodeId; 8]>,
+    members: SmallVec<NodeId, 8>,
 }
 
 impl<'a> Emitter<'a> {

@@ -37,7 +37,7 @@ pub fn settle(graph: &Graph) -> Settled {
                 index = new.graph.broadcast(index, &shape);
             }
             let operands = [(1, new.contiguous(index)), (2, new.contiguous(values))];
-            new.add(Node { inputs: [node.inputs[0], index, values][..].into(), ..node }, operands)
+            new.add(Node { inputs: [node.inputs[0], index, values].into(), ..node }, operands)
         }
         Op::Collective { .. } => {
             let source = new.contiguous(node.inputs[0]);

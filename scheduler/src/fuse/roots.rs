@@ -14,7 +14,7 @@ const RANDOM_OPS: usize = 8;
 /// What it takes to compute a node from roots.
 #[derive(Clone, Default)]
 struct Expression {
-    leaves: SmallVec<[NodeId; 4]>,
+    leaves: SmallVec<NodeId, 4>,
     ops: usize,
 }
 
@@ -40,7 +40,7 @@ pub fn worth_storing(graph: &Graph, mut roots: Vec<bool>) -> Vec<bool> {
         let mut expression = Expression::default();
         for input in node.inputs.iter().map(|input| &expressions[input.index()]) {
             expression.ops += input.ops;
-            expression.leaves.extend_from_slice(&input.leaves);
+            expression.leaves.extend(&input.leaves);
         }
         expression.leaves.sort_unstable();
         expression.leaves.dedup();
@@ -62,7 +62,7 @@ pub fn worth_storing(graph: &Graph, mut roots: Vec<bool>) -> Vec<bool> {
             Op::Scalar(_) | Op::Const(_) | Op::Iota => false,
             _ => true,
         };
-        expressions.push(if roots[id.index()] { Expression { leaves: [id][..].into(), ops: 0 } } else { expression });
+        expressions.push(if roots[id.index()] { Expression { leaves: [id].into(), ops: 0 } } else { expression });
     }
     roots
 }

@@ -2,9 +2,9 @@
 
 use burn_mesh_ir::{Graph, NodeId, Op, Span, contiguous_strides};
 use burn_mesh_kernel::{Axis, Layout};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-pub type Strides = SmallVec<[isize; 4]>;
+pub type Strides = SmallVec<isize, 4>;
 
 /// The row-major position `offset + sum of count * stride`, over the counts of all digits.
 ///
@@ -13,7 +13,7 @@ pub type Strides = SmallVec<[isize; 4]>;
 pub struct View {
     pub offset: usize,
     /// By part, then slowest first.
-    digits: SmallVec<[Digit; 4]>,
+    digits: SmallVec<Digit, 4>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,9 +34,9 @@ pub struct Strided {
 
 impl View {
     pub fn new(offset: usize, digits: impl IntoIterator<Item = Digit>) -> Self {
-        let mut sorted: SmallVec<[Digit; 8]> = digits.into_iter().filter(|digit| digit.extent != 1).collect();
+        let mut sorted: SmallVec<Digit, 8> = digits.into_iter().filter(|digit| digit.extent != 1).collect();
         sorted.sort_by_key(|digit| digit.part);
-        let mut digits: SmallVec<[Digit; 4]> = SmallVec::new();
+        let mut digits: SmallVec<Digit, 4> = SmallVec::new();
         for digit in sorted {
             match digits.last_mut() {
                 Some(last) if last.part == digit.part && last.stride == digit.stride * digit.extent as isize => {
@@ -59,11 +59,11 @@ impl View {
     pub fn through(&self, shape: &[usize], offset: usize, strides: &[isize]) -> Option<Self> {
         let dims = shape.iter().zip(strides).map(|(&extent, &stride)| Digit { part: 0, extent, stride });
         let dims = Self::new(0, dims).digits;
-        let extents: SmallVec<[usize; 4]> = dims.iter().map(|dim| dim.extent).collect();
+        let extents: SmallVec<usize, 4> = dims.iter().map(|dim| dim.extent).collect();
         let units = contiguous_strides(&extents);
         let start: Strides = (0..dims.len()).map(|d| (self.offset / units[d] % extents[d]) as isize).collect();
         let (mut low, mut high) = (start.clone(), start.clone());
-        let mut digits: SmallVec<[Digit; 8]> = SmallVec::new();
+        let mut digits: SmallVec<Digit, 8> = SmallVec::new();
         for mut digit in self.digits.iter().rev().copied() {
             while digit.stride != 0 && digit.extent > 1 {
                 let d = units.iter().position(|&unit| unit <= digit.stride.unsigned_abs())?;
@@ -137,7 +137,7 @@ impl Strided {
         while graph[base].op.is_view() {
             (base, view) = (graph[base].inputs[0], view.under(graph, base)?);
         }
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = std::iter::repeat_n(0, shape.len()).collect();
         view.digits.iter().for_each(|digit| strides[digit.part] = digit.stride);
         let is_plain = view.digits.iter().all(|digit| digit.extent == shape[digit.part]);
         is_plain.then_some(Self { base, offset: view.offset, strides })

@@ -18,7 +18,7 @@ pub struct Analysis {
     pub pins: Vec<Option<Pin>>,
     pub rules: Vec<Rule>,
     /// For each node, its users and its position among their operands.
-    pub users: Vec<SmallVec<[(NodeId, usize); 2]>>,
+    pub users: Vec<SmallVec<(NodeId, usize), 2>>,
     /// For each node, the cut that divides its work by samples.
     pub batch: Vec<Option<Cut>>,
     /// The weights that products and lookups take, each with its user and its position there.
@@ -204,7 +204,7 @@ impl Analysis {
 }
 
 fn with_exits(old: &Graph) -> Graph {
-    let mut slots = vec![SmallVec::<[usize; 1]>::new(); old.nodes.len()];
+    let mut slots = vec![SmallVec::<usize, 1>::new(); old.nodes.len()];
     old.outputs.iter().enumerate().for_each(|(slot, output)| slots[output.index()].push(slot));
     let mut new = Graph { nodes: Vec::new(), outputs: old.outputs.clone() };
     rebuild(old, |id, node| {

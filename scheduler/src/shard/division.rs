@@ -14,7 +14,7 @@ pub struct Division<'a> {
     pub analysis: &'a Analysis,
     pub grid: Grid,
     /// For each node, the cuts that divide its work. It is done in full along every other axis.
-    pub cuts: Vec<SmallVec<[(Axes, Cut); 2]>>,
+    pub cuts: Vec<SmallVec<(Axes, Cut), 2>>,
     /// The placements of pinned nodes, and of the inputs that stay where they lie.
     pub given: BTreeMap<NodeId, Placement>,
 }

@@ -97,7 +97,7 @@ impl Partitioner<'_> {
                 let forced = gathered.zip(user).filter(|(split, user)| self.is_forced(origin, split, *user));
                 self.sharded.forced.extend(forced.map(|(_, (user, _))| (id, user)));
                 let (op, ty) = (Op::Reshard(Box::new(next.clone())), self.sharded.graph[id].ty.clone());
-                self.sharded.add(Node { op, inputs: [id][..].into(), ty }, next.clone(), origin)
+                self.sharded.add(Node { op, inputs: [id].into(), ty }, next.clone(), origin)
             });
             self.reshards.insert((id, next), (reshard, until));
             id = reshard;

@@ -117,7 +117,7 @@ fn one_op(kind: usize, dice: &mut Dice) -> (Graph, usize) {
             let window = Window { stride, padding: dice.below(3), dilation };
             let places = window.reach(taps) + dice.below(4);
             let result = dice.pick(&[ConvPart::Input, ConvPart::Weight, ConvPart::Output]);
-            let conv = Conv { result, windows: [window][..].into() };
+            let conv = Conv { result, windows: [window].into() };
             let mut shapes = [[0; 3]; 3];
             let [x, w, y] = conv.parts([0, 1, 2]);
             (shapes[x], shapes[w]) = ([batch, places, groups * inputs], [groups * outputs, taps, inputs]);

@@ -41,7 +41,7 @@ impl Simplifier {
             Op::Concat(dim) => Op::Concat(order[dim].into()),
             ref op => op.clone(),
         };
-        let inputs: SmallVec<[NodeId; 4]> = node.inputs.iter().map(|&x| self.unpermuted(x, &order)).collect();
+        let inputs: SmallVec<NodeId, 4> = node.inputs.iter().map(|&x| self.unpermuted(x, &order)).collect();
         let mut shape = node.ty.shape.clone();
         order.iter().zip(&node.ty.shape).for_each(|(&dim, &extent)| shape[dim as usize] = extent);
         let result = self.op(op, &inputs, node.ty.dtype, &shape);

@@ -32,7 +32,7 @@ impl Simplifier {
 
     fn gather_under_map(&mut self, map: NodeId, dim: usize, index: NodeId) -> NodeId {
         let node = self.graph[map].clone();
-        let picks: SmallVec<[NodeId; 3]> = (node.inputs.iter())
+        let picks: SmallVec<NodeId, 3> = (node.inputs.iter())
             .map(|&x| {
                 if self.is_stretched(x, dim) {
                     return x;

@@ -8,7 +8,7 @@ use super::{Simplifier, is_widening, widened};
 impl Simplifier {
     pub(super) fn rewrite_map(&mut self, op: MapOp, node: &Node) -> Option<NodeId> {
         // Backward multiplies by whole tensors of ones. Stretching last keeps such values small.
-        let inputs: SmallVec<[NodeId; 3]> = node.inputs.iter().map(|&input| self.unstretched(input)).collect();
+        let inputs: SmallVec<NodeId, 3> = node.inputs.iter().map(|&input| self.unstretched(input)).collect();
         if inputs[..] != node.inputs[..] {
             let shape = broadcast_shapes(inputs.iter().map(|&input| &self.graph[input].ty.shape[..]));
             let small = self.op(Op::Map(op), &inputs, node.ty.dtype, &shape);
