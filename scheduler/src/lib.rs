@@ -30,6 +30,7 @@ mod schedule;
 mod shard;
 mod simplify;
 mod state;
+mod taint;
 mod trial;
 mod updates;
 mod watch;

@@ -3,96 +3,98 @@
 //! `state` guesses which memory an output may reuse, where a wrong guess costs nothing. Here the form of the update
 //! decides, so it does not matter whether the program still holds the old value.
 
-use burn_mesh_ir::{Graph, MapOp, NodeId, Op, Type};
+use burn_mesh_ir::{Graph, MapOp, NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::guard::Taint;
+use crate::taint::{Taint, Taints};
 use crate::{Input, Trust};
 
-#[derive(Default)]
-pub struct Updates {
-    /// For each such output, the node with its old value.
-    pub old: FxHashMap<NodeId, NodeId>,
-    /// Whether some are an optimizer's.
-    pub trains: bool,
+#[derive(Clone, Copy)]
+pub struct Update {
+    /// The node with the old value.
+    pub old: NodeId,
+    /// Optimizers subtract from a weight, and add to an average.
+    pub is_weight: bool,
 }
 
-pub fn updates(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], taints: &[Taint]) -> Updates {
-    let search = Search { graph, taints, uses: graph.use_counts() };
-    let (mut found, mut weights) = (Updates::default(), FxHashSet::<&Type>::default());
-    for &output in &graph.outputs {
-        if let Some((old, op)) = search.first_value(output) {
-            found.old.insert(output, old);
-            weights.extend((op == MapOp::Sub).then_some(&graph[output].ty));
-        }
-    }
-    found.trains = !weights.is_empty();
-
-    // Moments come in many forms, but have the type of a weight.
-    let slots =
-        graph.iter().filter_map(|(id, node)| if let Op::Input(slot) = node.op { Some((slot, id)) } else { None });
-    let slots: FxHashMap<u32, NodeId> = slots.collect();
-    for (&output, slot) in graph.outputs.iter().zip(replaced) {
-        let is_moment = taints[output.index()].is_any() && weights.contains(&graph[output].ty);
-        if let Some(slot) = slot.filter(|&slot| is_moment && inputs[slot].trust == Trust::Sound) {
-            found.old.entry(output).or_insert(slots[&(slot as u32)]);
-        }
-    }
-    found
-}
-
-struct Search<'a> {
+pub struct Forms<'a> {
     graph: &'a Graph,
-    taints: &'a [Taint],
     uses: Vec<u32>,
 }
 
-impl Search<'_> {
-    /// The value before all updates that lead to `id`, since a plan may hold several steps.
-    fn first_value(&self, id: NodeId) -> Option<(NodeId, MapOp)> {
-        let (mut old, op) = self.updated(id)?;
-        while self.taints[old.index()].is_own() {
-            old = self.updated(old)?.0;
-        }
-        Some((old, op))
+impl<'a> Forms<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, uses: graph.use_counts() }
     }
 
-    /// An update adds or subtracts a multiple of what was summed over a batch. Either side of that may decay.
-    fn updated(&self, id: NodeId) -> Option<(NodeId, MapOp)> {
-        let graph = self.graph;
+    /// Its old value is that before all steps of the plan.
+    pub fn update(&self, id: NodeId, taints: &[Taint]) -> Option<Update> {
+        let mut update = self.last_step(id, taints)?;
+        while taints[update.old.index()].checks != 0 {
+            update.old = self.last_step(update.old, taints)?.old;
+        }
+        Some(update)
+    }
+
+    /// A step adds or subtracts a multiple of what was summed over a batch. A decay may come before or after.
+    fn last_step(&self, id: NodeId, taints: &[Taint]) -> Option<Update> {
+        let (graph, ty) = (self.graph, &self.graph[id].ty);
         let mut sum = id;
-        while let Some(operand) = self.scaled(sum) {
+        while let Some(operand) = scaled(graph, sum) {
             sum = operand;
         }
         let (&Op::Map(op @ (MapOp::Add | MapOp::Sub)), &[mut old, step]) = (&graph[sum].op, &graph[sum].inputs[..])
         else {
             return None;
         };
-        let is_step = graph[step].op == Op::Map(MapOp::Mul) && self.scaled(step).is_some();
-        if !is_step || !self.taints[step.index()].is_summed || graph[step].ty.shape != graph[id].ty.shape {
+        let is_step = graph[step].op == Op::Map(MapOp::Mul) && scaled(graph, step).is_some();
+        if !is_step || !taints[step.index()].is_summed || graph[step].ty.shape != ty.shape {
             return None;
         }
         // A weight has other uses, and its decayed copy has none.
-        while self.uses[old.index()] == 1 || graph[old].ty.dtype != graph[id].ty.dtype {
-            let Some(operand) = self.scaled(old).or_else(|| self.decayed_in_part(old)) else { break };
+        while self.uses[old.index()] == 1 || graph[old].ty.dtype != ty.dtype {
+            let Some(operand) = scaled(graph, old).or_else(|| less_a_masked_part(graph, old)) else { break };
             old = operand;
         }
-        (graph[old].ty == graph[id].ty && graph[id].ty.dtype.is_float()).then_some((old, op))
+        (graph[old].ty == *ty && ty.dtype.is_float()).then_some(Update { old, is_weight: op == MapOp::Sub })
     }
+}
 
-    /// What `id` is, less a masked amount.
-    fn decayed_in_part(&self, id: NodeId) -> Option<NodeId> {
-        let node = &self.graph[id];
-        (node.op == Op::Map(MapOp::Sub) && self.graph[node.inputs[1]].op == Op::Map(MapOp::Select))
-            .then(|| node.inputs[0])
+/// The outputs that an optimizer keeps beside its weights, in any form. Each has its old value, if there is one.
+pub fn moments(
+    graph: &Graph,
+    inputs: &[Input],
+    replaced: &[Option<usize>],
+    taints: &Taints,
+) -> FxHashMap<NodeId, Option<NodeId>> {
+    let weights = || graph.outputs.iter().copied().filter(|id| taints.updates.get(id).is_some_and(|it| it.is_weight));
+    let (behind, types) = (graph.ancestors(weights()), FxHashSet::from_iter(weights().map(|id| &graph[id].ty)));
+    let slot = |id: NodeId| if let Op::Input(slot) = graph[id].op { Some((slot as usize, id)) } else { None };
+    let sound: FxHashMap<_, _> = graph.ids().filter_map(slot).filter(|it| inputs[it.0].trust == Trust::Sound).collect();
+    let moment = |(&id, slot): (&NodeId, &Option<usize>)| {
+        let (node, is_like_a_weight) = (&graph[id], types.contains(&graph[id].ty));
+        // Adan keeps a multiple of the gradient, which this step does not use.
+        let is_plain =
+            |x: &NodeId| behind[x.index()] && graph[*x].ty == node.ty || matches!(graph[*x].op, Op::Scalar(_));
+        let is_copy = is_like_a_weight && matches!(node.op, Op::Map(_)) && node.inputs.iter().all(is_plain);
+        let old = slot.filter(|_| is_like_a_weight).and_then(|slot| sound.get(&slot).copied());
+        (taints.of[id.index()].is_any() && (behind[id.index()] || is_copy)).then_some((id, old))
+    };
+    graph.outputs.iter().zip(replaced).filter_map(moment).collect()
+}
+
+/// What `id` is a multiple or a cast of.
+fn scaled(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    match (&graph[id].op, &graph[id].inputs[..]) {
+        (Op::Map(MapOp::Cast), &[x]) => Some(x),
+        (Op::Map(MapOp::Mul | MapOp::Div), &[x, factor]) if graph[factor].ty.elements() == 1 => Some(x),
+        _ => None,
     }
+}
 
-    /// What `id` is a multiple or a cast of.
-    fn scaled(&self, id: NodeId) -> Option<NodeId> {
-        match (&self.graph[id].op, &self.graph[id].inputs[..]) {
-            (Op::Map(MapOp::Cast), &[x]) => Some(x),
-            (Op::Map(MapOp::Mul | MapOp::Div), &[x, factor]) if self.graph[factor].ty.elements() == 1 => Some(x),
-            _ => None,
-        }
+fn less_a_masked_part(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    match (&graph[id].op, &graph[id].inputs[..]) {
+        (Op::Map(MapOp::Sub), &[x, part]) if graph[part].op == Op::Map(MapOp::Select) => Some(x),
+        _ => None,
     }
 }

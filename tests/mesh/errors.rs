@@ -8,7 +8,7 @@ use burn::tensor::ops::{GridSampleOptions, InterpolateMode};
 use burn::tensor::{DType, Distribution};
 use burn_mesh_examples::batch::Batch;
 use burn_mesh_examples::presets::GPT_TINY;
-use burn_mesh_tests::check::{assert_fails, assert_usable, scalar, values};
+use burn_mesh_tests::check::{assert_fails, assert_same_weights, assert_usable, scalar, values};
 use burn_mesh_tests::layout::{Layout, OpenMesh};
 use burn_mesh_tests::scenarios;
 use burn_mesh_tests::tasks::Language;
@@ -99,43 +99,65 @@ enum Loop {
     Accumulates,
 }
 
-/// The bad step fails and changes nothing, and the next ones train.
-fn skips_step(device: &Device, mut optimizer: ModuleOptimizer, kind: Loop, bad: usize) {
-    let mut model = Tagger {
-        tokens: EmbeddingConfig::new(31, 20).init(device),
-        norm: BatchNormConfig::new(3).init(device),
-        head: LinearConfig::new(20, 11).init(device),
-    };
-    let loss_of = |model: &Tagger, shift: i32| {
-        let tokens = Tensor::from_ints([[3, 1, 4], [1, 5, 9], [2, 6, 5], [3, 5, shift]], device);
-        model.head.forward(model.norm.forward(model.tokens.forward(tokens))).square().mean()
-    };
-    // Burn shows new running statistics only once they are synced.
-    let weights = |model: &Tagger| {
-        let _ = (model.norm.running_mean.value_sync(), model.norm.running_var.value_sync());
-        weights(model)
-    };
-    for step in 0..bad + 3 {
-        let (before, _copy) = (weights(&model), (kind == Loop::KeepsACopy).then(|| model.clone()));
-        let loss = loss_of(&model, if step == bad { 99 } else { step as i32 });
-        let early = (![Loop::Plain, Loop::KeepsACopy].contains(&kind)).then(|| loss.clone().try_into_data());
-        if kind != Loop::Abandons || step != bad {
-            let mut grads = GradientsAccumulator::new();
-            grads.accumulate(&model, GradientsParams::from_grads(loss.backward(), &model));
-            if kind == Loop::Accumulates {
-                let second = loss_of(&model, 0);
-                assert!(scalar(second.clone()).is_finite());
-                grads.accumulate(&model, GradientsParams::from_grads(second.backward(), &model));
-            }
-            model = optimizer.step(0.01, model, grads.grads());
+const KINDS: [Loop; 5] = [Loop::Plain, Loop::KeepsACopy, Loop::GoesOn, Loop::Abandons, Loop::Accumulates];
+const BAD_TOKEN: i32 = 99;
+
+impl Tagger {
+    fn new(device: &Device) -> Self {
+        device.seed(0);
+        Self {
+            tokens: EmbeddingConfig::new(31, 20).init(device),
+            norm: BatchNormConfig::new(3).init(device),
+            head: LinearConfig::new(20, 11).init(device),
         }
-        let (read, after) = (early.unwrap_or_else(|| loss.try_into_data()), weights(&model));
-        assert_eq!(read.is_err(), step == bad, "{kind:?}, step {step}: {read:?}");
-        assert!(after.concat().iter().all(|weight| weight.is_finite()), "{kind:?}, step {step}");
-        // The good half of an accumulated step moves the running statistics.
-        let compared = |at: &usize| kind != Loop::Accumulates || ![3, 4].contains(at);
-        let changed = (0..after.len()).filter(compared).filter(|&at| after[at] != before[at]).count();
-        assert!(if step == bad { changed == 0 } else { changed >= 2 }, "{kind:?}: step {step} changed {changed}");
+    }
+
+    fn loss(&self, token: i32) -> Tensor<1> {
+        let tokens = Tensor::from_ints([[3, 1, 4], [1, 5, 9], [2, 6, 5], [3, 5, token]], &self.devices()[0]);
+        self.head.forward(self.norm.forward(self.tokens.forward(tokens))).square().mean()
+    }
+
+    /// Only a step with the bad token gives an error.
+    fn step(mut self, optimizer: &mut ModuleOptimizer, kind: Loop, token: i32) -> Self {
+        let (loss, _copy) = (self.loss(token), (kind == Loop::KeepsACopy).then(|| self.clone()));
+        let early = (![Loop::Plain, Loop::KeepsACopy].contains(&kind)).then(|| loss.clone().try_into_data());
+        if kind != Loop::Abandons || token != BAD_TOKEN {
+            let mut grads = GradientsAccumulator::new();
+            grads.accumulate(&self, GradientsParams::from_grads(loss.backward(), &self));
+            if kind == Loop::Accumulates {
+                let second = self.loss(0);
+                assert!(scalar(second.clone()).is_finite());
+                grads.accumulate(&self, GradientsParams::from_grads(second.backward(), &self));
+            }
+            self = optimizer.step(0.01, self, grads.grads());
+        }
+        let read = early.unwrap_or_else(|| loss.try_into_data());
+        assert_eq!(read.is_err(), token == BAD_TOKEN, "{kind:?}, token {token}: {read:?}");
+        self
+    }
+
+    fn state(&self, kind: Loop) -> Vec<Vec<f64>> {
+        // Burn shows new running statistics only once they are synced.
+        let _ = (self.norm.running_mean.value_sync(), self.norm.running_var.value_sync());
+        let mut all = weights(self);
+        if kind == Loop::Accumulates {
+            // The good half of a bad step moves them.
+            all.drain(3..5);
+        }
+        all
+    }
+}
+
+/// The bad step changes nothing, and the next ones train.
+fn skips_step(device: &Device, mut optimizer: ModuleOptimizer, kind: Loop, bad: usize) {
+    let mut model = Tagger::new(device);
+    for step in 0..bad + 3 {
+        println!("{kind:?}, step {step}");
+        let before = model.state(kind);
+        model = model.step(&mut optimizer, kind, if step == bad { BAD_TOKEN } else { step as i32 });
+        let after = model.state(kind);
+        assert!(after.concat().iter().all(|weight| weight.is_finite()));
+        assert!(if step == bad { after == before } else { after[0] != before[0] && after.last() != before.last() });
     }
     optimizer.into_bytes().expect("the optimizer can be saved");
 }
@@ -164,10 +186,17 @@ fn every_optimizer_skips_a_bad_step(layout: Layout) {
 
 fn every_kind_of_loop_skips_a_bad_step(layout: Layout) {
     let mesh = layout.open();
-    for kind in [Loop::Plain, Loop::KeepsACopy, Loop::GoesOn, Loop::Abandons, Loop::Accumulates] {
+    let device = &mesh.device().autodiff();
+    for kind in KINDS {
         for bad in [0, 2] {
-            skips_step(&mesh.device().autodiff(), AdamWConfig::new().with_weight_decay(0.1).init(), kind, bad);
+            skips_step(device, AdamWConfig::new().with_weight_decay(0.1).init(), kind, bad);
         }
+        // With no weight read in between, one plan may hold an update and the next forward pass.
+        let [with_bad, without] = [&[BAD_TOKEN, 0, 1, BAD_TOKEN, 2, 3][..], &[0, 1, 2, 3]].map(|tokens| {
+            let mut optimizer = SgdConfig::new().init();
+            tokens.iter().fold(Tagger::new(device), |model, &token| model.step(&mut optimizer, kind, token)).state(kind)
+        });
+        assert_same_weights(format!("{kind:?}"), &with_bad, &without);
     }
 }
 

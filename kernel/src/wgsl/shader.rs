@@ -51,7 +51,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
             self.globals, self.entry
         );
         let text = library::link(own);
-        Launch { needs_f64: text.contains("f64"), text, rounds, ..self.launch }
+        let needs_f64 = text.contains("f64");
+        let text = if needs_f64 { format!("enable wgpu_f64;\n{text}") } else { text };
+        Launch { needs_f64, text, rounds, ..self.launch }
     }
 
     /// A `u32` from the table.

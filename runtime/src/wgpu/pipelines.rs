@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use wgpu::BufferBindingType;
 
-use super::context::Context;
+use super::context::{Context, failed};
 use crate::Error;
 
 /// Past this many, the one that was asked for longest ago makes way. It lives on while a plan uses it.
@@ -35,7 +35,7 @@ impl Pipelines {
     /// Threads that ask for the same text at once share one compilation.
     pub fn get(&self, context: &Context, launch: &Launch) -> Result<Pipeline, Error> {
         let entry = self.0.lock().entry(&launch.text);
-        let pipeline = entry.get_or_init(|| context.call("compiling a WGSL kernel", || compile(context, launch)));
+        let pipeline = entry.get_or_init(|| compile(context, launch));
         pipeline.clone().inspect_err(|_| drop(self.0.lock().entries.remove(&launch.text)))
     }
 }
@@ -54,11 +54,24 @@ impl Cache {
     }
 }
 
-fn compile(Context { device, .. }: &Context, launch: &Launch) -> Pipeline {
+fn compile(context: &Context, launch: &Launch) -> Result<Pipeline, Error> {
+    const CALL: &str = "compiling a WGSL kernel";
     let source = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl((&launch.text).into()) };
     let checks = wgpu::ShaderRuntimeChecks { int_div_checks: true, ..wgpu::ShaderRuntimeChecks::unchecked() };
-    // SAFETY: the dialect's loops end, and it stays within the reach of its bindings.
-    let module = unsafe { device.create_shader_module_trusted(source, checks) };
+    let mut cause = None;
+    let module = context.call(CALL, || {
+        // SAFETY: the dialect's loops end, and it stays within the reach of its bindings.
+        let module = unsafe { context.device.create_shader_module_trusted(source, checks) };
+        // wgpu's own error leaves the cause out.
+        let messages = pollster::block_on(module.get_compilation_info()).messages;
+        cause = messages.into_iter().find(|it| it.message_type == wgpu::CompilationMessageType::Error);
+        module
+    });
+    let module = module.map_err(|error| cause.map_or(error, |cause| failed(CALL, cause.message)))?;
+    context.call(CALL, || link(&context.device, &module, launch))
+}
+
+fn link(device: &wgpu::Device, module: &wgpu::ShaderModule, launch: &Launch) -> Pipeline {
     let entry = |binding| {
         let ty =
             if binding == 0 { BufferBindingType::Uniform } else { BufferBindingType::Storage { read_only: false } };
@@ -71,7 +84,7 @@ fn compile(Context { device, .. }: &Context, launch: &Launch) -> Pipeline {
     let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
         layout: Some(&device.create_pipeline_layout(&layouts)),
-        module: &module,
+        module,
         entry_point: Some("main"),
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],
