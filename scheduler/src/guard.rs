@@ -34,10 +34,20 @@ impl Fault {
 pub struct Guarded {
     /// It reads the fault word from the slot after the traced inputs.
     pub graph: Graph,
-    /// Whether the new fault word follows the outputs. The words of `trust` come after it.
+    /// Whether the new fault word follows the outputs. The words of `standings` come after it.
     pub raises: bool,
-    /// For each output. One that depends on only some of the checks names the output with the word of those.
-    pub trust: Vec<(Trust, Option<usize>)>,
+    pub standings: Vec<Standing>,
+}
+
+/// What decides whether an output was computed from a bad index.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    /// The worst among the inputs that it depends on.
+    pub inherited: Trust,
+    /// Whether it depends on a check of this plan.
+    pub is_checked: bool,
+    /// If it depends on only some checks, the output with the word of those.
+    pub word: Option<usize>,
 }
 
 pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: Option<NodeId>) -> Guarded {
@@ -78,27 +88,25 @@ pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: 
 
     let all = (0..words.len()).map(bit).fold(0, |all, bit| all | bit);
     let mut slots = FxHashMap::default();
-    let trust = graph.outputs.iter().map(|output| {
+    let standings = graph.outputs.iter().map(|output| {
         let Taint { checks, inherited, .. } = taints.of[output.index()];
         // Even moments that have no old value must not spoil the steps that follow.
         if taints.updates.contains_key(output) || moments.contains_key(output) {
-            return (Trust::Sound, None);
+            return Standing::default();
         }
-        if checks == 0 || inherited == Trust::Spoilt {
-            return (inherited, None);
-        }
-        let slot = (checks != all && word != given && inherited == Trust::Sound).then(|| {
+        let is_checked = checks != 0 && inherited != Trust::Spoilt;
+        let word = (is_checked && checks != all && word != given).then(|| {
             *slots.entry(checks).or_insert_with(|| {
                 let own: Vec<_> = (0..words.len()).filter(|&at| checks & bit(at) != 0).map(|at| words[at]).collect();
                 outputs.push(worst(&mut new, own[0], &own[1..]));
                 outputs.len() - 1
             })
         });
-        (Trust::Doubtful, slot)
+        Standing { inherited, is_checked, word }
     });
-    let trust = trust.collect();
+    let standings = standings.collect();
     new.outputs = outputs;
-    Guarded { graph: new, raises: word != given, trust }
+    Guarded { graph: new, raises: word != given, standings }
 }
 
 /// The fault word of one index tensor.

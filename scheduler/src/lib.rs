@@ -36,7 +36,7 @@ mod updates;
 mod watch;
 
 pub use cost::Rates;
-pub use guard::Fault;
+pub use guard::{Fault, Standing};
 pub use layout::Layout;
 pub use plan::*;
 pub use report::Report;

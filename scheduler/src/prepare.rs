@@ -40,11 +40,11 @@ impl Prepared {
             graph = pass(watch, "precision", prune(&graph));
         }
 
-        let outcome = |((&node, (trust, word)), replaced): ((&NodeId, _), &Option<usize>)| {
+        let outcome = |((&node, standing), replaced): ((&NodeId, _), &Option<usize>)| {
             let own = request.pins.iter().find(|(pinned, _)| *pinned == node).map(|(_, pin)| *pin);
-            Outcome { node, trust, word, pin: own.or_else(|| request.inputs[(*replaced)?].pin) }
+            Outcome { node, standing, pin: own.or_else(|| request.inputs[(*replaced)?].pin) }
         };
-        let results: Vec<_> = kept.iter().zip(guarded.trust).zip(&replaced).map(outcome).collect();
+        let results: Vec<_> = kept.iter().zip(guarded.standings).zip(&replaced).map(outcome).collect();
         let mut pins: Vec<_> = results.iter().map(|result| result.pin).collect();
         pins.resize(graph.outputs.len(), None);
         replaced.resize(graph.outputs.len(), None);

@@ -4,7 +4,7 @@ use burn_mesh_ir::NodeId;
 
 use crate::choose::choose;
 use crate::watch::{Watch, show, unwatched};
-use crate::{Pin, Plan, Report, Request, Room, Settings, Trust};
+use crate::{Pin, Plan, Report, Request, Room, Settings, Standing};
 
 /// A plan, and what its inputs and outputs mean to the trace.
 ///
@@ -24,9 +24,7 @@ pub struct Schedule {
 pub struct Outcome {
     /// The node of the request that this output holds.
     pub node: NodeId,
-    pub trust: Trust,
-    /// The output with the word that settles a doubt, unless the plan's fault word does.
-    pub word: Option<usize>,
+    pub standing: Standing,
     /// Its own, or that of the input which it replaces.
     pub pin: Option<Pin>,
 }

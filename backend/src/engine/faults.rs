@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use burn_mesh_runtime::{Runtime, Tensor};
-use burn_mesh_scheduler::{Fault, Stored};
+use burn_mesh_scheduler::{Fault, Standing, Stored, Trust};
 use burn_std::future::block_on;
 
 use super::read::Delivery;
 use crate::Error;
-use crate::trace::{Doubt, Trace};
+use crate::trace::{Doubt, Trace, Value};
 
 type Verdict = (u64, Result<(), Error>);
 
 pub struct Faults {
     /// Absent while it is known to be zero and no plan has needed it.
     word: Option<Tensor>,
-    pub latest: u64,
+    latest: u64,
     /// Words up to this one were clear, or have been dealt with.
     settled: u64,
     verdicts: (Sender<Verdict>, Receiver<Verdict>),
@@ -29,6 +29,24 @@ pub struct Check {
     number: u64,
     word: Delivery,
     verdicts: Sender<Verdict>,
+}
+
+/// The worst doubts among the inputs of a run.
+#[derive(Default)]
+pub struct Inherited {
+    /// The number of the latest word that one of them depends on.
+    word: u64,
+    error: Option<Arc<Error>>,
+}
+
+impl Inherited {
+    pub fn from<'a>(inputs: impl Iterator<Item = &'a Value>) -> Self {
+        inputs.fold(Self::default(), |worst, input| match input {
+            Value::Device { doubt: Doubt::Open(word, _), .. } => Self { word: worst.word.max(*word), ..worst },
+            Value::Device { doubt: Doubt::Spoilt(error), .. } => Self { error: Some(error.clone()), ..worst },
+            _ => worst,
+        })
+    }
 }
 
 impl Default for Faults {
@@ -50,6 +68,17 @@ impl Faults {
     pub fn replace(&mut self, word: Tensor) {
         self.word = Some(word);
         self.latest += 1;
+    }
+
+    /// Of a result of the latest run.
+    pub fn doubt(&self, standing: Standing, inputs: &Inherited, outputs: &[Tensor]) -> Doubt {
+        match (standing.inherited, standing.is_checked, &inputs.error) {
+            (Trust::Spoilt, _, Some(error)) => Doubt::Spoilt(error.clone()),
+            (Trust::Sound, false, _) => Doubt::None,
+            (_, false, _) => Doubt::Open(inputs.word, None),
+            (Trust::Doubtful, ..) if inputs.word > self.settled => Doubt::Open(self.latest, None),
+            _ => Doubt::Open(self.latest, standing.word.map(|word| outputs[word].clone())),
+        }
     }
 
     /// Starts to read the latest word, unless it is known.

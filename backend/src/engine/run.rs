@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use burn_mesh_ir::NodeId;
 use burn_mesh_runtime::{Sink, Tensor};
-use burn_mesh_scheduler::{Stored, Trust};
+use burn_mesh_scheduler::Stored;
 
 use super::Engine;
+use super::faults::Inherited;
 use crate::Error;
 use crate::trace::{Doubt, Time, Value};
 
@@ -68,13 +69,9 @@ impl Engine {
         if let Some(word) = compiled.fault {
             self.faults.replace(outputs[word].clone());
         }
-        let spoilt = cut.inputs.iter().find_map(|&input| self.trace[input].spoilt()).cloned();
+        let inherited = Inherited::from(cut.inputs.iter().map(|&input| &self.trace[input].value));
         for (result, tensor) in compiled.results.iter().zip(outputs.iter().cloned()) {
-            let doubt = match (result.trust, &spoilt) {
-                (Trust::Sound, _) => Doubt::None,
-                (Trust::Spoilt, Some(error)) => Doubt::Spoilt(error.clone()),
-                _ => Doubt::Open(self.faults.latest, result.word.map(|word| outputs[word].clone())),
-            };
+            let doubt = self.faults.doubt(result.standing, &inherited, &outputs);
             let node = cut.nodes[result.node.index()];
             self.trace[node].pin = result.pin;
             self.trace.resolve(node, Value::Device { tensor, doubt });

@@ -79,7 +79,10 @@ pub fn apply(op: MapOp, from: DType, to: DType, operands: &[&str]) -> String {
 fn on_floats(op: MapOp, lane: DType, operands: &[&str]) -> String {
     let (name, operands) = (format!("{op:?}").to_lowercase(), operands.join(", "));
     match op {
-        MapOp::Round | MapOp::Floor | MapOp::Ceil | MapOp::Trunc => format!("{name}({operands})"),
+        // A driver may lose the sign of a zero.
+        MapOp::Round | MapOp::Floor | MapOp::Ceil | MapOp::Trunc => {
+            format!("signed_{lane}({name}({operands}), {operands})")
+        }
         // The library has a function for each of the others.
         _ => format!("{name}_{lane}({operands})"),
     }
