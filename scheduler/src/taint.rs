@@ -45,7 +45,7 @@ pub struct Taints {
     pub of: Vec<Taint>,
     /// In the order of their first users.
     pub checks: Vec<Check>,
-    /// The tainted outputs that have the form of an update.
+    /// The tainted outputs that have the form of an update, and the earlier updates that lead to them.
     pub updates: FxHashMap<NodeId, Update>,
 }
 
@@ -79,7 +79,8 @@ pub fn taints(graph: &Graph, inputs: &[Input]) -> Taints {
         let sums = node.op.is_product() || matches!(node.op, Op::Reduce(..) | Op::Scatter(..) | Op::Input(_));
         taint.is_summed |= sums && taint.is_any();
         found.of.push(taint);
-        found.updates.extend(outputs.get(&id).and_then(|_| forms.update(id, &found.of)).map(|update| (id, update)));
+        let steps = outputs.get(&id).and_then(|_| forms.steps(id, &found));
+        found.updates.extend(steps.into_iter().flatten());
     }
 
     let mut matters: Vec<bool> = graph.ids().map(|id| outputs.contains(&id)).collect();

@@ -27,13 +27,17 @@ impl<'a> Forms<'a> {
         Self { graph, uses: graph.use_counts() }
     }
 
-    /// Its old value is that before all steps of the plan.
-    pub fn update(&self, id: NodeId, taints: &[Taint]) -> Option<Update> {
-        let mut update = self.last_step(id, taints)?;
-        while taints[update.old.index()].checks != 0 {
-            update.old = self.last_step(update.old, taints)?.old;
+    /// The updates that end in `id`, back to a value that is guarded or needs no check. A plan may hold several steps.
+    pub fn steps(&self, mut id: NodeId, taints: &Taints) -> Option<Vec<(NodeId, Update)>> {
+        let mut steps = Vec::new();
+        loop {
+            let update = self.last_step(id, &taints.of)?;
+            steps.push((id, update));
+            id = update.old;
+            if taints.of[id.index()].checks == 0 || taints.updates.contains_key(&id) {
+                return Some(steps);
+            }
         }
-        Some(update)
     }
 
     /// A step adds or subtracts a multiple of what was summed over a batch. A decay may come before or after.

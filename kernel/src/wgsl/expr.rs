@@ -76,16 +76,9 @@ pub fn apply(op: MapOp, from: DType, to: DType, operands: &[&str]) -> String {
     if is_exact(op, to) { result } else { narrow(&result, to) }
 }
 
+/// The library has a function for each.
 fn on_floats(op: MapOp, lane: DType, operands: &[&str]) -> String {
-    let (name, operands) = (format!("{op:?}").to_lowercase(), operands.join(", "));
-    match op {
-        // A driver may lose the sign of a zero.
-        MapOp::Round | MapOp::Floor | MapOp::Ceil | MapOp::Trunc => {
-            format!("signed_{lane}({name}({operands}), {operands})")
-        }
-        // The library has a function for each of the others.
-        _ => format!("{name}_{lane}({operands})"),
-    }
+    format!("{}_{lane}({})", format!("{op:?}").to_lowercase(), operands.join(", "))
 }
 
 fn on_integers(op: MapOp, dtype: DType, a: &str, b: &str) -> String {

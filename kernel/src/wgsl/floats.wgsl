@@ -40,6 +40,25 @@ fn min_$F(a: $F, b: $F) -> $F { return select(nan_$F(), min(a, b), ordered_$F(a,
 
 fn two_to_$F(power: i32) -> $F { return bitcast<$F>($U(power + $BIAS) << $DIGITSu); }
 
+// A driver's own rounding may lose the sign of a zero, or leave a large f64 as it is.
+fn trunc_$F(x: $F) -> $F {
+  let power = i32(size_$F(x) >> $DIGITSu) - $BIAS;
+  let kept = select(~$U() << u32(clamp($DIGITS - power, 0, $DIGITS)), $SIGN, power < 0);
+  return bitcast<$F>(bitcast<$U>(x) & kept);
+}
+
+fn floor_$F(x: $F) -> $F {
+  let whole = trunc_$F(x);
+  return select(whole, whole - 1.0, is_negative_$F(x) & (size_$F(whole) != size_$F(x)));
+}
+
+fn ceil_$F(x: $F) -> $F { return neg_$F(floor_$F(neg_$F(x))); }
+
+fn round_$F(x: $F) -> $F {
+  let large = two_to_$F($DIGITS);
+  return select(x, signed_$F(sub_$F(add_$F(abs_$F(x), large), large), x), size_$F(x) < size_$F(large));
+}
+
 // x * 2^power, for an x near one.
 fn scale_$F(x: $F, power: i32) -> $F {
   let p = clamp(power, 2 - 2 * $BIAS, 2 * $BIAS);

@@ -142,7 +142,7 @@ fn pow_inside_$F(a: $F, y: $F) -> $F {
   let rough = y * (near.y + rest * (1.0 / LN_2));
   if abs(rough) > 1.5 * $BIAS.0 { return select(0.0, infinity_$F(), rough > 0.0); }
   // Small whole powers are products, which are exact where they can be.
-  if (abs(y) <= 16.0) & (y == trunc(y)) & (abs(rough) < $BIAS.0 - 2.0) {
+  if (abs(y) <= 16.0) & (y == trunc_$F(y)) & (abs(rough) < $BIAS.0 - 2.0) {
     var product = $F(1);
     var square = a;
     for (var bits = u32(abs(y)); bits > 0u; bits >>= 1u) {
@@ -161,7 +161,7 @@ fn pow_$F(x: $F, y: $F) -> $F {
   let a = abs_$F(x);
   let one = size_$F(1.0);
   if is_zero_$F(y) | (bitcast<$U>(x) == one) { return 1.0; }
-  let is_whole = y == trunc(y);
+  let is_whole = y == trunc_$F(y);
   let is_inside = is_finite_$F(x) & !is_zero_$F(x);
   if !ordered_$F(x, y) | (is_negative_$F(x) & is_inside & !is_whole) { return nan_$F(); }
   var size = select(infinity_$F(), 0.0, (size_$F(x) > one) == is_negative_$F(y));
@@ -170,5 +170,5 @@ fn pow_$F(x: $F, y: $F) -> $F {
   } else if is_inside & is_finite_$F(y) {
     size = pow_inside_$F(a, y);
   }
-  return select(size, signed_$F(size, x), is_whole & (0.5 * y != trunc(0.5 * y)));
+  return select(size, signed_$F(size, x), is_whole & (0.5 * y != trunc_$F(0.5 * y)));
 }
