@@ -124,7 +124,7 @@ def draw_batch(size: Size | None, batch: int) -> tuple[Tensor, Tensor]:
     return ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
 
 
-def measure(size: Size | None, batch: int, mode: str, steps: int, channels_last: bool = False) -> dict[str, float | str]:
+def measure(size: Size | None, batch: int, mode: str, steps: int, channels_last: bool) -> dict[str, float | str]:
     """Without a size, the model is ResNet-50."""
     torch.compiler.reset()
     torch.cuda.empty_cache()
