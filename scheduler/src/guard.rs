@@ -56,22 +56,22 @@ pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: 
     let old = |id: &NodeId| taints.updates.get(id).map(|update| update.old).or_else(|| *moments.get(id)?);
     let mut new = Graph::default();
     let given = new.op(Op::Input(inputs.len() as u32), &[], DType::I64, &[]);
-    let (mut word, mut words, mut merged) = (given, Vec::new(), 0);
+    // One for each check so far, unless it does not matter. The first `merged` are part of `word`.
+    let mut words: Vec<Option<NodeId>> = Vec::new();
+    let (mut word, mut merged) = (given, 0);
     let mut renamed: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
-    let worst = |new: &mut Graph, word, more: &[NodeId]| {
-        more.iter().filter(|&&other| other != given).fold(word, |word, &other| new.map(MapOp::Max, &[word, other]))
-    };
 
-    let mut outputs = rebuild(graph, |id, node| {
+    new.outputs = rebuild(graph, |id, node| {
         if let Some(&Check { first_user, index, size, matters }) = taints.checks.get(words.len())
             && first_user == id
         {
-            words.push(if matters { check(&mut new, renamed[index.index()], size) } else { given });
+            words.push(matters.then(|| check(&mut new, renamed[index.index()], size)));
         }
         let mut value = new.add(node);
         // Merging at the read, too, lets the host have its answer before backward has run.
         if old(&id).is_some() || read == Some(id) {
-            word = worst(&mut new, word, &words[std::mem::replace(&mut merged, words.len())..]);
+            word = worst(&mut new, word, words[merged..].iter().flatten());
+            merged = words.len();
         }
         if let Some(old) = old(&id) {
             let is_clear = match taints.of[id.index()].inherited {
@@ -83,30 +83,38 @@ pub fn guard(graph: &Graph, inputs: &[Input], replaced: &[Option<usize>], read: 
         renamed.push(value);
         value
     });
-    word = worst(&mut new, word, &words[merged..]);
-    outputs.extend((word != given).then_some(word));
+    word = worst(&mut new, word, words[merged..].iter().flatten());
+    new.outputs.extend((word != given).then_some(word));
 
+    // Even moments that have no old value must not spoil the steps that follow.
+    let is_guarded = |id: &NodeId| taints.updates.contains_key(id) || moments.contains_key(id);
+    let left = graph.outputs.iter().map(|id| if is_guarded(id) { Taint::default() } else { taints.of[id.index()] });
+    let standings = standings(&mut new, left, &words);
+    Guarded { graph: new, raises: word != given, standings }
+}
+
+/// Of outputs with these taints. Each subset of the checks that one depends on becomes a further output of `graph`.
+fn standings(graph: &mut Graph, taints: impl Iterator<Item = Taint>, words: &[Option<NodeId>]) -> Vec<Standing> {
     let all = (0..words.len()).map(bit).fold(0, |all, bit| all | bit);
     let mut slots = FxHashMap::default();
-    let standings = graph.outputs.iter().map(|output| {
-        let Taint { checks, inherited, .. } = taints.of[output.index()];
-        // Even moments that have no old value must not spoil the steps that follow.
-        if taints.updates.contains_key(output) || moments.contains_key(output) {
-            return Standing::default();
-        }
+    let mut output_of = |checks: u64| {
+        let mut own = words.iter().enumerate().filter(|(at, _)| checks & bit(*at) != 0).flat_map(|(_, word)| word);
+        let first = *own.next()?;
+        let word = worst(graph, first, own);
+        graph.outputs.push(word);
+        Some(graph.outputs.len() - 1)
+    };
+    let standing = |Taint { checks, inherited, .. }| {
         let is_checked = checks != 0 && inherited != Trust::Spoilt;
-        let word = (is_checked && checks != all && word != given).then(|| {
-            *slots.entry(checks).or_insert_with(|| {
-                let own: Vec<_> = (0..words.len()).filter(|&at| checks & bit(at) != 0).map(|at| words[at]).collect();
-                outputs.push(worst(&mut new, own[0], &own[1..]));
-                outputs.len() - 1
-            })
-        });
+        let has_own = is_checked && checks != all;
+        let word = if has_own { *slots.entry(checks).or_insert_with(|| output_of(checks)) } else { None };
         Standing { inherited, is_checked, word }
-    });
-    let standings = standings.collect();
-    new.outputs = outputs;
-    Guarded { graph: new, raises: word != given, standings }
+    };
+    taints.map(standing).collect()
+}
+
+fn worst<'a>(graph: &mut Graph, word: NodeId, others: impl Iterator<Item = &'a NodeId>) -> NodeId {
+    others.fold(word, |word, &other| graph.map(MapOp::Max, &[word, other]))
 }
 
 /// The fault word of one index tensor.

@@ -40,7 +40,7 @@ pub struct Inherited {
 }
 
 impl Inherited {
-    pub fn from<'a>(inputs: impl Iterator<Item = &'a Value>) -> Self {
+    pub fn of<'a>(inputs: impl Iterator<Item = &'a Value>) -> Self {
         inputs.fold(Self::default(), |worst, input| match input {
             Value::Device { doubt: Doubt::Open(word, _), .. } => Self { word: worst.word.max(*word), ..worst },
             Value::Device { doubt: Doubt::Spoilt(error), .. } => Self { error: Some(error.clone()), ..worst },
@@ -98,18 +98,23 @@ impl Faults {
                 _ if number <= self.settled => {}
                 Ok(()) => self.settled = number,
                 Err(error) => {
-                    for doubt in trace.doubts() {
-                        let verdict = match doubt {
-                            Doubt::Open(number, _) if *number <= self.settled => continue,
-                            Doubt::Open(_, Some(own)) => block_on(decode(read(own, runtime))),
-                            Doubt::Open(_, None) => Err(error.clone()),
-                            _ => continue,
-                        };
-                        *doubt = verdict.map_or_else(|error| Doubt::Spoilt(Arc::new(error)), |()| Doubt::None);
-                    }
+                    self.mark_spoilt(trace, runtime, &error);
                     (self.word, self.settled) = (None, self.latest);
                 }
             }
+        }
+    }
+
+    /// Decides every doubt that the fault behind `error` may concern.
+    fn mark_spoilt(&self, trace: &mut Trace, runtime: &mut Runtime, error: &Error) {
+        for doubt in trace.doubts() {
+            let verdict = match doubt {
+                Doubt::Open(number, _) if *number <= self.settled => continue,
+                Doubt::Open(_, Some(own)) => block_on(decode(read(own, runtime))),
+                Doubt::Open(_, None) => Err(error.clone()),
+                _ => continue,
+            };
+            *doubt = verdict.map_or_else(|error| Doubt::Spoilt(Arc::new(error)), |()| Doubt::None);
         }
     }
 }

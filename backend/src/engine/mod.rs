@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 use crate::data::{HostData, type_of};
 use crate::lower::{self, Keys, Lowering, Results};
 use crate::settings::Settings;
-use crate::trace::{Trace, Value, Window};
+use crate::trace::{Time, Trace, Value, Window};
 use crate::{Error, Pin};
 use faults::Faults;
 pub use plans::Planned;
@@ -112,11 +112,11 @@ impl Engine {
         self.record(&|| "upload".into(), &[], &[tensor], thread, |lowering| {
             let ty = type_of(tensor)?;
             let data = HostData::new(data, ty.dtype);
-            Ok([match data.sequence_start() {
+            let node = match data.sequence_start() {
                 Some(start) => lowering.sequence(start),
                 None => lowering.trace.leaf(ty, Value::Host(Arc::new(data))),
-            }]
-            .into())
+            };
+            Ok([node].into())
         });
     }
 
@@ -154,13 +154,7 @@ impl Engine {
         let results = traced.unwrap_or_else(|error| {
             outputs.iter().map(|_| self.trace.leaf(Type::new(DType::Bool, &[]), Value::Failed(error.clone()))).collect()
         });
-        // Extents and positions are left out, since they may differ in each round of a loop.
-        let map =
-            results.first().and_then(|&id| if let Op::Map(op) = self.trace.node(id).op { Some(op) } else { None });
-        let mut hasher = FxHasher::default();
-        map.filter(|_| results.iter().all(|&id| self.trace[id].born > start)).hash(&mut hasher);
-        inputs.iter().chain(outputs).for_each(|x| (x.dtype, x.shape.len()).hash(&mut hasher));
-        let kind = hasher.finish();
+        let kind = self.kind(inputs, outputs, &results, start);
         outputs.iter().zip(results).for_each(|(output, result)| self.bind(output.id, result));
 
         let mut first_touch = false;
@@ -177,6 +171,20 @@ impl Engine {
         window.held += outputs.len() as i64;
         self.trace.sweep(added.drain(..));
         self.trace.added = added;
+    }
+
+    /// A hash of the op that began at `start`. It leaves out extents and positions, which may differ in each round
+    /// of a loop.
+    fn kind(&self, inputs: &[&TensorIr], outputs: &[&TensorIr], results: &[NodeId], start: Time) -> u64 {
+        let are_new = results.iter().all(|&id| self.trace[id].born > start);
+        let map = match results.first().map(|&id| &self.trace.node(id).op) {
+            Some(&Op::Map(op)) if are_new => Some(op),
+            _ => None,
+        };
+        let mut hasher = FxHasher::default();
+        map.hash(&mut hasher);
+        inputs.iter().chain(outputs).for_each(|x| (x.dtype, x.shape.len()).hash(&mut hasher));
+        hasher.finish()
     }
 
     /// Burn checks most shapes before it sends an op. What it lets through is caught here.

@@ -13,7 +13,7 @@ use super::faults::Check;
 use super::run::Reader;
 use crate::Error;
 use crate::data::burn_dtype;
-use crate::trace::{Doubt, Value};
+use crate::trace::Value;
 
 /// A read that has been queued.
 pub struct Read {
@@ -54,6 +54,7 @@ impl Engine {
         if self.trace[node].is_pending() {
             self.cut_rounds(maker);
         }
+        let mut early = None;
         if self.trace[node].is_pending() {
             // A read from another thread falls anywhere among the maker's ops, and Burn does not say whose
             // it is. So there are two places to cut: after a whole update, or right after the op that is read.
@@ -64,7 +65,7 @@ impl Engine {
 
             // The work beside the read may be what fails, and that need not stop the read.
             // A forward pass whose update does not fit is not worth starting, though.
-            let early = self.run_and_read(&held, node, &mut memory, time).or_else(|error| {
+            early = self.run_and_read(&held, node, &mut memory, time).or_else(|error| {
                 if self.skipped.is_some() || matches!(error, Error::DoesNotFit(_)) && self.trace.needs_product(node) {
                     return Err(error);
                 }
@@ -72,13 +73,15 @@ impl Engine {
                 self.defer(error);
                 Ok::<_, Error>(early)
             })?;
-            if let Some((delivery, check)) = early.filter(|_| self.trace[node].spoilt().is_none()) {
-                return Ok((delivery, check.or_else(|| self.faults.check(&mut self.runtime))));
-            }
+        }
+        if let Some(error) = self.trace[node].spoilt() {
+            return Err((**error).clone());
+        }
+        if let Some((delivery, check)) = early {
+            return Ok((delivery, check.or_else(|| self.faults.check(&mut self.runtime))));
         }
         match &self.trace[node].value {
             Value::Host(data) => Ok((Delivery::Ready(data.0.clone()), None)),
-            Value::Device { doubt: Doubt::Spoilt(error), .. } => Err((**error).clone()),
             Value::Device { tensor, .. } => {
                 let (sink, delivery) = Delivery::new(&tensor.stored().ty, memory);
                 self.runtime.read(tensor, sink);

@@ -69,7 +69,7 @@ impl Engine {
         if let Some(word) = compiled.fault {
             self.faults.replace(outputs[word].clone());
         }
-        let inherited = Inherited::from(cut.inputs.iter().map(|&input| &self.trace[input].value));
+        let inherited = Inherited::of(cut.inputs.iter().map(|&input| &self.trace[input].value));
         for (result, tensor) in compiled.results.iter().zip(outputs.iter().cloned()) {
             let doubt = self.faults.doubt(result.standing, &inherited, &outputs);
             let node = cut.nodes[result.node.index()];

@@ -26,7 +26,7 @@ pub fn objection(op: &NumericOperationIr) -> Option<String> {
         SortWithIndices(op) => (op.input.shape[op.dim], &op.out_indices),
         _ => return None,
     };
-    let dtype = data::type_of(places).ok()?.dtype;
+    let dtype = data::dtype(places.dtype).ok()?;
     (extent.saturating_sub(1) as u64 > dtype.bounds().1.as_i64() as u64).then(|| {
         format!(
             "Burn wants its indices as {dtype}, which cannot count to {extent}; cast the tensor to i32 or i64 first"
